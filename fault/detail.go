@@ -1,0 +1,72 @@
+package fault
+
+import "fmt"
+
+// RangeError is an offset that a partition does not hold. When Offset is below
+// Start, the messages in [Offset, Start) have been deleted.
+type RangeError struct {
+	Topic     string // empty for a log used alone
+	Partition int
+	Offset    int64
+	// Start and End are the lowest and the highest valid position. End is the
+	// offset that the next message will get.
+	Start, End int64
+}
+
+func (e *RangeError) Error() string {
+	text := fmt.Sprintf("%soffset %d is out of range: valid offsets are %d to %d",
+		place(e.Topic, e.Partition), e.Offset, e.Start, e.End)
+	if e.Offset >= 0 && e.Offset < e.Start {
+		text += fmt.Sprintf("; %d to %d have been deleted", e.Offset, e.Start-1)
+	}
+	return text
+}
+
+// Unwrap returns [ErrOutOfRange].
+func (e *RangeError) Unwrap() error { return ErrOutOfRange }
+
+// CorruptError is damage to stored bytes.
+type CorruptError struct {
+	Topic     string // empty for a log used alone, and for a file of the whole store
+	Partition int
+	File      string
+	// The damage lies within the offsets [Start, End). They are equal when the
+	// file cannot tell which offsets it covered.
+	Start, End int64
+	Reason     string
+}
+
+func (e *CorruptError) Error() string {
+	offsets := ""
+	if e.End > e.Start {
+		offsets = fmt.Sprintf(" within offsets %d to %d", e.Start, e.End-1)
+	}
+	return fmt.Sprintf("%scorrupt data%s in %q: %s", place(e.Topic, e.Partition), offsets, e.File, e.Reason)
+}
+
+// Unwrap returns [ErrCorrupt].
+func (e *CorruptError) Unwrap() error { return ErrCorrupt }
+
+// NotLeaderError is a write to a replica that does not lead its partition.
+type NotLeaderError struct {
+	Topic     string // empty when the whole store follows
+	Partition int
+	Leader    string // empty while no leader is known
+}
+
+func (e *NotLeaderError) Error() string {
+	if e.Leader == "" {
+		return place(e.Topic, e.Partition) + "not the leader, and no leader is known"
+	}
+	return fmt.Sprintf("%snot the leader: write to %q", place(e.Topic, e.Partition), e.Leader)
+}
+
+// Unwrap returns [ErrNotLeader].
+func (e *NotLeaderError) Unwrap() error { return ErrNotLeader }
+
+func place(topic string, partition int) string {
+	if topic == "" {
+		return ""
+	}
+	return fmt.Sprintf("topic %q partition %d: ", topic, partition)
+}

@@ -1,0 +1,71 @@
+// Package vfs is the one interface through which Furrow touches files, so that
+// tests can fail any call and cut the power.
+//
+// Nothing is durable until it is synced: a file's bytes and size by
+// [File.Sync], its name by [FS.SyncDir] on its directory. Errors match
+// [io/fs.ErrNotExist] and [io/fs.ErrExist] as the os package's do, and a full
+// disk matches fault.ErrFull.
+package vfs
+
+import "io"
+
+// FS is a file system. It is safe for concurrent use.
+type FS interface {
+	Open(name string, mode Mode) (File, error)
+	// Mkdir makes one directory, whose parent must exist.
+	Mkdir(name string) error
+	// Remove deletes a file or an empty directory.
+	Remove(name string) error
+	// Rename moves a file or a directory, and replaces a file at newName.
+	Rename(oldName, newName string) error
+	// List returns a directory's entries, sorted by name.
+	List(dir string) ([]Entry, error)
+	// SyncDir makes a directory's entries durable.
+	SyncDir(dir string) error
+	// Lock locks the named file until the result is closed or the process
+	// ends. A lock that another holder prevents is fault.ErrLocked.
+	Lock(name string, mode LockMode) (io.Closer, error)
+}
+
+// File is an open file. It is safe for concurrent use.
+type File interface {
+	io.ReaderAt
+	io.WriterAt
+	io.Closer
+	Size() (int64, error)
+	Truncate(size int64) error
+	// Sync makes the file's bytes and size durable. After it fails, the bytes
+	// that it covered may be lost even if a later Sync succeeds.
+	Sync() error
+}
+
+// Entry is one name in a directory.
+type Entry struct {
+	Name string
+	Dir  bool
+	Size int64 // 0 for a directory
+}
+
+// Mode says how a file is opened.
+type Mode uint8
+
+// The ways to open a file.
+const (
+	Read    Mode = iota // an existing file, for reading
+	Write               // an existing file, for reading and writing
+	Create              // as Write, making the file if it is missing
+	Replace             // as Create, emptying the file
+)
+
+// LockMode says how a file is locked.
+type LockMode uint8
+
+// The ways to lock a file.
+const (
+	// TryExclusive makes the file if it is missing, and never waits.
+	TryExclusive LockMode = iota
+	// Exclusive makes the file if it is missing, and waits for other holders.
+	Exclusive
+	// TryShared changes nothing on disk, and never waits.
+	TryShared
+)
