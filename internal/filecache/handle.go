@@ -1,0 +1,260 @@
+package filecache
+
+import (
+	"errors"
+	"io/fs"
+	"sync/atomic"
+
+	"github.com/furrow/furrow/fault"
+	"github.com/furrow/furrow/internal/vfs"
+)
+
+// pinnable is the bit of Handle.state that says the descriptor is open and takes
+// new pins. The bits below it count the pins.
+const pinnable = 1 << 30
+
+// Handle is a [vfs.File] that holds a descriptor only while the cache has room.
+// It is safe for concurrent use.
+type Handle struct {
+	cache   *Cache
+	file    vfs.File // changes only while state is 0
+	state   atomic.Int32
+	used    atomic.Bool // since the clock hand last came by
+	written atomic.Bool // through the present descriptor
+	// lost is a failure to close a descriptor that had been written through.
+	// Some file systems report a failed write only there, so Sync passes it on.
+	lost atomic.Pointer[error]
+
+	// The cache's mutex guards the rest.
+	busy   bool // one goroutine is opening, closing or renaming the file
+	closed bool
+	slot   int
+	path   string
+}
+
+// ReadAt implements [io.ReaderAt].
+func (h *Handle) ReadAt(data []byte, position int64) (int, error) {
+	if err := h.pin(); err != nil {
+		return 0, err
+	}
+	defer h.unpin()
+	return h.file.ReadAt(data, position)
+}
+
+// WriteAt implements [io.WriterAt].
+func (h *Handle) WriteAt(data []byte, position int64) (int, error) {
+	if err := h.pin(); err != nil {
+		return 0, err
+	}
+	defer h.unpin()
+	set(&h.written)
+	return h.file.WriteAt(data, position)
+}
+
+// Sync makes the file's bytes and size durable.
+func (h *Handle) Sync() error {
+	if err := h.pin(); err != nil {
+		return err
+	}
+	defer h.unpin()
+	if err := h.takeLost(); err != nil {
+		return err
+	}
+	return h.file.Sync()
+}
+
+// Truncate sets the file's size.
+func (h *Handle) Truncate(size int64) error {
+	if err := h.pin(); err != nil {
+		return err
+	}
+	defer h.unpin()
+	return h.file.Truncate(size)
+}
+
+// Size returns the file's size.
+func (h *Handle) Size() (int64, error) {
+	if err := h.pin(); err != nil {
+		return 0, err
+	}
+	defer h.unpin()
+	return h.file.Size()
+}
+
+// Path returns the file's present name.
+func (h *Handle) Path() string {
+	h.cache.mu.Lock()
+	defer h.cache.mu.Unlock()
+	return h.path
+}
+
+// Create makes the file, or empties it.
+func (h *Handle) Create() error {
+	return h.change("create", func() error {
+		h.lost.Store(nil)
+		return h.open(vfs.Replace, 0)
+	})
+}
+
+// Rename moves the file. It waits for calls in flight, holds off new ones, and
+// closes the descriptor first, as Windows demands. On failure the handle keeps
+// its path.
+func (h *Handle) Rename(newPath string) error {
+	return h.change("rename", func() error {
+		c, oldPath := h.cache, h.path
+		c.mu.Unlock()
+		err := c.fs.Rename(oldPath, newPath)
+		c.mu.Lock()
+		if err == nil {
+			h.path = newPath
+		}
+		return err
+	})
+}
+
+// Close waits for calls in flight and closes the descriptor. Later calls give
+// fault.ErrClosed. Closing twice is fine.
+func (h *Handle) Close() error {
+	h.cache.mu.Lock()
+	defer h.cache.mu.Unlock()
+	return h.close()
+}
+
+// change runs apply with the mutex held, the descriptor closed and no call in flight.
+func (h *Handle) change(operation string, apply func() error) error {
+	h.cache.mu.Lock()
+	defer h.cache.mu.Unlock()
+	if h.cache.mode == vfs.Read {
+		return &fs.PathError{Op: operation, Path: h.path, Err: fault.ErrReadOnly}
+	}
+	h.acquire()
+	defer h.release()
+	if h.closed || h.cache.closed {
+		return h.closedError()
+	}
+	h.shut()
+	return apply()
+}
+
+func (h *Handle) tryPin() bool {
+	for {
+		state := h.state.Load()
+		if state&pinnable == 0 {
+			return false
+		}
+		if h.state.CompareAndSwap(state, state+1) {
+			set(&h.used)
+			return true
+		}
+	}
+}
+
+func (h *Handle) pin() error {
+	if h.tryPin() {
+		return nil
+	}
+	h.cache.mu.Lock()
+	defer h.cache.mu.Unlock()
+	h.acquire()
+	defer h.release()
+	if h.closed {
+		return h.closedError()
+	}
+	if h.tryPin() {
+		return nil
+	}
+	return h.open(h.cache.mode, 1)
+}
+
+func (h *Handle) unpin() {
+	c := h.cache
+	if h.state.Add(-1)&^pinnable == 0 && c.watchers.Load() > 0 {
+		c.mu.Lock()
+		c.changed.Broadcast()
+		c.mu.Unlock()
+	}
+}
+
+func (h *Handle) takeLost() error {
+	if err := h.lost.Swap(nil); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// set spares a shared cache line the write when the flag is already up.
+func set(flag *atomic.Bool) {
+	if !flag.Load() {
+		flag.Store(true)
+	}
+}
+
+// The callers of the methods below hold the cache's mutex, which is let go
+// during any wait or file call.
+
+func (h *Handle) acquire() {
+	for h.busy {
+		h.cache.changed.Wait()
+	}
+	h.busy = true
+}
+
+func (h *Handle) release() {
+	h.busy = false
+	h.cache.changed.Broadcast()
+}
+
+func (h *Handle) close() error {
+	h.acquire()
+	defer h.release()
+	h.closed = true
+	h.shut()
+	return h.takeLost()
+}
+
+// open gets a descriptor that starts with the given number of pins.
+func (h *Handle) open(mode vfs.Mode, pins int32) error {
+	c, path := h.cache, h.path
+	if !c.claim(h) {
+		return h.closedError()
+	}
+	c.mu.Unlock()
+	file, err := c.fs.Open(path, mode)
+	c.mu.Lock()
+	if err != nil {
+		c.free(h)
+		return err
+	}
+	h.file = file
+	h.used.Store(true)
+	h.state.Store(pinnable + pins)
+	return nil
+}
+
+// shut closes the descriptor, if there is one, once its pins have gone.
+func (h *Handle) shut() {
+	c, file := h.cache, h.file
+	if file == nil {
+		return
+	}
+	c.watchers.Add(1)
+	h.state.And(^pinnable)
+	for h.state.Load() != 0 {
+		c.changed.Wait()
+	}
+	c.watchers.Add(-1)
+	c.mu.Unlock()
+	err := file.Close()
+	c.mu.Lock()
+	if h.written.Swap(false) && err != nil {
+		joined := errors.Join(h.takeLost(), err)
+		h.lost.Store(&joined)
+	}
+	h.file = nil
+	c.free(h)
+	c.changed.Broadcast()
+}
+
+func (h *Handle) closedError() error {
+	return &fs.PathError{Op: "use", Path: h.path, Err: fault.ErrClosed}
+}

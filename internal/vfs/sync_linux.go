@@ -1,0 +1,29 @@
+package vfs
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"syscall"
+)
+
+// syncData is fdatasync. It skips the file's times, so overwriting blocks that
+// exist costs no commit of the file system's own journal.
+func syncData(file *os.File) error {
+	raw, err := file.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var failure error
+	if err := raw.Control(func(descriptor uintptr) {
+		for failure = syscall.EINTR; errors.Is(failure, syscall.EINTR); {
+			failure = syscall.Fdatasync(int(descriptor))
+		}
+	}); err != nil {
+		failure = err
+	}
+	if failure != nil {
+		return &fs.PathError{Op: "sync", Path: file.Name(), Err: failure}
+	}
+	return nil
+}

@@ -1,0 +1,8 @@
+//go:build !linux
+
+package vfs
+
+import "os"
+
+// syncData is F_FULLFSYNC on macOS, FlushFileBuffers on Windows and fsync elsewhere.
+func syncData(file *os.File) error { return file.Sync() }
