@@ -1,0 +1,116 @@
+// Package simfs is a file system in memory that knows what a crash would keep.
+//
+// It holds two views of everything: what a program sees, and what has been
+// synced. [FS.KillCopy] is the machine after the process dies, and keeps both.
+// [FS.PowerCut] is the machine after it loses power:
+//
+//   - Bytes that were synced, and not written since, survive. Of the rest, each
+//     4 KiB page is kept, dropped, zeroed, torn or garbled, whatever the order of
+//     the writes. A file's size is any that lies within those it had since its sync.
+//   - Syncing a file does not save its name; only syncing the directory does.
+//     Unsynced changes to different names are kept or dropped independently.
+//     A rename is atomic.
+//
+// Copies share pages with their source, so a test can take one before every
+// call, from a [Hook]. A hook can also fail the call, cut a write short or skip a
+// sync. A failed sync forgets its dirty bytes, as Linux does: reads still show
+// them, later syncs succeed, and they never reach the disk.
+//
+// No lock is held while a hook runs or a call waits, so the package works under
+// testing/synctest.
+package simfs
+
+import (
+	"sync"
+	"time"
+
+	"github.com/furrow/furrow/internal/vfs"
+)
+
+// Options chooses the kind of machine. The zero value is a Linux with endless room.
+type Options struct {
+	// Windows refuses to remove, rename or replace an open file, or to rename a
+	// directory with one below it.
+	Windows bool
+	// FoldCase makes names that differ only in letter case the same name.
+	FoldCase bool
+	// CapacityBytes bounds the sum of all file sizes, if positive. Once it is
+	// reached no file grows and no name is made.
+	CapacityBytes int64
+	// MaxOpenFiles bounds the open descriptors, locks included, if positive.
+	MaxOpenFiles int
+	// EvictOnFailedSync makes a failed sync take its bytes from readers too.
+	EvictOnFailedSync bool
+	// SyncTime is how long a file's sync takes. It covers no write made meanwhile.
+	SyncTime time.Duration
+}
+
+// Stats counts what one FS has done. A copy starts afresh, but for UsedBytes.
+type Stats struct {
+	Calls         int64 // of every kind, failed ones too
+	Changes       int64 // calls that altered a name, a size or a byte
+	Syncs         int64
+	DirSyncs      int64
+	OpenFiles     int
+	PeakOpenFiles int
+	UsedBytes     int64 // includes removed files that are still open
+	PeakUsedBytes int64
+}
+
+// FS implements [vfs.FS]. Every path starts at its root, which always exists.
+type FS struct {
+	mu       sync.Mutex
+	unlocked sync.Cond // a file lock was released, or the process killed
+	options  Options
+	hook     Hook
+	killed   bool
+	stats    Stats
+	root     *node
+	edits    []*edit // oldest first; holds every unsynced one
+	synced   int     // how many of edits are synced
+}
+
+var _ vfs.FS = (*FS)(nil)
+
+// New returns an empty file system.
+func New(options Options) *FS {
+	fs := &FS{options: options, root: newDirectory()}
+	fs.unlocked.L = &fs.mu
+	return fs
+}
+
+// Stats returns the counts so far.
+func (fs *FS) Stats() Stats {
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	return fs.stats
+}
+
+// SetCapacity changes [Options.CapacityBytes]. It may be below what is in use.
+func (fs *FS) SetCapacity(capacityBytes int64) {
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	fs.options.CapacityBytes = capacityBytes
+}
+
+// Kill ends the process that uses fs: every later call fails with [ErrKilled]
+// and changes nothing. Copies can still be taken.
+func (fs *FS) Kill() {
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	fs.killed = true
+	fs.unlocked.Broadcast()
+}
+
+func (fs *FS) use(deltaBytes int64) {
+	fs.stats.UsedBytes += deltaBytes
+	fs.stats.PeakUsedBytes = max(fs.stats.PeakUsedBytes, fs.stats.UsedBytes)
+}
+
+// fit returns how much of a growth the disk has room for.
+func (fs *FS) fit(growthBytes int64) int64 {
+	if fs.options.CapacityBytes <= 0 {
+		return growthBytes
+	}
+	return min(growthBytes, max(fs.options.CapacityBytes-fs.stats.UsedBytes, 0))
+}
