@@ -61,7 +61,7 @@ type Hook func(Call) error
 var (
 	// ErrIO is a disk error, for hooks to return.
 	ErrIO = errors.New("simulated input/output error")
-	// ErrSkip, from a hook, makes a sync report success and do nothing.
+	// ErrSkip from a hook makes a sync report success and do nothing.
 	ErrSkip = errors.New("skipped")
 	// ErrKilled is any call after [FS.Kill].
 	ErrKilled = errors.New("the process was killed")
@@ -71,7 +71,7 @@ var (
 	ErrTooManyOpen = errors.New("too many open files")
 )
 
-// ShortWriteError, from a hook, makes a write store only its first Bytes and fail with Err.
+// ShortWriteError from a hook makes a write store only its first Bytes and fail with Err.
 type ShortWriteError struct {
 	Bytes int
 	Err   error
@@ -82,7 +82,7 @@ func (e ShortWriteError) Error() string { return fmt.Sprintf("after %d bytes: %v
 // Unwrap returns Err.
 func (e ShortWriteError) Unwrap() error { return e.Err }
 
-// LateError, from a hook, makes a call take its full effect and yet fail with Err.
+// LateError from a hook makes a call take its full effect and yet fail with Err.
 type LateError struct{ Err error }
 
 func (e LateError) Error() string { return e.Err.Error() }
