@@ -1,0 +1,196 @@
+package batch
+
+import (
+	"encoding/binary"
+	"fmt"
+	"slices"
+
+	"github.com/furrow/furrow/fault"
+)
+
+// Builder writes records with consecutive offsets: as one batch, or as a batch
+// each for uncompressed magic 0 and 1. Once warm it does not allocate.
+type Builder struct {
+	// plain is what Finish returns when there is no codec. For magic 2 it
+	// starts with room for the header.
+	plain         []byte
+	compressed    []byte
+	magic         int8
+	codec         Codec
+	count         int
+	firstOffset   int64
+	baseTimestamp int64
+	maxTimestamp  int64
+}
+
+var errBatchFull = fmt.Errorf("%w: a batch holds at most %d bytes", fault.ErrTooLarge, MaxBytes)
+
+// Reset starts a new batch. The codec must be valid in the magic.
+func (w *Builder) Reset(magic int8, codec Codec, firstOffset int64) {
+	w.magic, w.codec, w.firstOffset, w.count = magic, codec, firstOffset, 0
+	w.plain = w.plain[:0]
+	if magic == 2 {
+		w.plain = slices.Grow(w.plain, HeaderBytes)[:HeaderBytes]
+	}
+}
+
+// Len returns the number of records.
+func (w *Builder) Len() int { return w.count }
+
+// Size returns the bytes written so far, before compression.
+func (w *Builder) Size() int {
+	if w.count == 0 {
+		return 0
+	}
+	return len(w.plain)
+}
+
+// Add appends a record, or changes nothing. Magic 0 and 1 take no headers, and
+// magic 0 no timestamp.
+func (w *Builder) Add(timestamp int64, key, value []byte, headers *Headers) error {
+	if w.count == 0 {
+		w.baseTimestamp, w.maxTimestamp = timestamp, timestamp
+	}
+	// Bounding this first keeps the sums below within 32 bits.
+	payloadBytes := uint64(len(key)) + uint64(len(value)) + uint64(len(headers.data))
+	if payloadBytes > MaxBytes {
+		return errBatchFull
+	}
+	if w.magic != 2 {
+		return w.addLegacy(timestamp, key, value)
+	}
+	timeDelta, offsetDelta := zigzag(timestamp-w.baseTimestamp), uint64(w.count)<<1
+	keyLength, valueLength, headerCount := lengthOf(key), lengthOf(value), uint64(headers.count)<<1
+	length := 1 + varintBytes(timeDelta) + varintBytes(offsetDelta) + varintBytes(keyLength) +
+		varintBytes(valueLength) + varintBytes(headerCount) + int(payloadBytes)
+	at := len(w.plain)
+	end := at + varintBytes(uint64(length)<<1) + length
+	if end > MaxBytes {
+		return errBatchFull
+	}
+	if end > cap(w.plain) {
+		w.grow(end)
+	}
+	w.plain = w.plain[:end]
+	w.maxTimestamp = max(w.maxTimestamp, timestamp)
+	w.count++
+
+	data := w.plain
+	at = putVarint(data, at, uint64(length)<<1)
+	data[at] = 0
+	at = putVarint(data, at+1, timeDelta)
+	at = putVarint(data, at, offsetDelta)
+	at = putVarint(data, at, keyLength)
+	if len(key) > 0 {
+		at += copy(data[at:], key)
+	}
+	at = putVarint(data, at, valueLength)
+	at += copy(data[at:], value)
+	at = putVarint(data, at, headerCount)
+	if headerCount > 0 {
+		copy(data[at:], headers.data)
+	}
+	return nil
+}
+
+// grow doubles, where append would copy a large batch many times over.
+func (w *Builder) grow(sizeBytes int) {
+	w.plain = slices.Grow(w.plain, max(sizeBytes, min(2*cap(w.plain), MaxBytes))-len(w.plain))
+}
+
+func (w *Builder) addLegacy(timestamp int64, key, value []byte) error {
+	start := len(w.plain)
+	end := start + emptyBytes(w.magic) + len(key) + len(value)
+	if end > MaxBytes {
+		return errBatchFull
+	}
+	if end > cap(w.plain) {
+		w.grow(end)
+	}
+	offset := int64(w.count)
+	if w.magic == 0 || w.codec == None {
+		offset += w.firstOffset
+	}
+	data := appendLegacyHeader(w.plain, offset, w.magic, 0, timestamp)
+	w.plain = appendLegacyBytes(appendLegacyBytes(data, key), value)
+	Batch(w.plain[start:]).seal()
+	w.maxTimestamp = max(w.maxTimestamp, timestamp)
+	w.count++
+	return nil
+}
+
+// Finish returns the batch, which is valid until the next call of any method
+// that changes the Builder. With no records it returns nothing.
+func (w *Builder) Finish() ([]byte, error) {
+	if w.count == 0 {
+		return nil, nil
+	}
+	var err error
+	if w.magic != 2 {
+		if w.codec == None {
+			return w.plain, nil
+		}
+		lastOffset := w.firstOffset + int64(w.count) - 1
+		w.compressed, err = appendWrapper(w.compressed[:0], lastOffset, w.magic, byte(w.codec), w.maxTimestamp, w.plain)
+		return w.compressed, err
+	}
+	b := Batch(w.plain[:HeaderBytes])
+	b.putInt64(0, w.firstOffset)
+	b.putInt32(atLeaderEpoch, -1)
+	b[atMagic], b[atAttributes], b[atAttributes+1] = 2, 0, byte(w.codec)
+	b.putInt32(atLastOffsetDelta, int32(w.count-1))
+	b.putInt64(atBaseTimestamp, w.baseTimestamp)
+	b.putInt64(atMaxTimestamp, w.maxTimestamp)
+	b.putProducer(-1, -1, -1)
+	b.putInt32(atCount, int32(w.count))
+	if w.codec == None {
+		Batch(w.plain).seal()
+		return w.plain, nil
+	}
+	w.compressed, err = appendBody(append(w.compressed[:0], b...), 0, w.plain[HeaderBytes:])
+	return w.compressed, err
+}
+
+// appendBody completes the magic 2 batch whose header is dst[start:].
+func appendBody(dst []byte, start int, records []byte) ([]byte, error) {
+	dst, err := Batch(dst[start:]).Codec().compress(dst, records, 2)
+	return sealAt(dst, start, err)
+}
+
+// appendWrapper appends a message whose value is the compressed run.
+func appendWrapper(dst []byte, lastOffset int64, magic int8, attributes byte, timestamp int64, run []byte) ([]byte, error) {
+	start := len(dst)
+	dst = appendLegacyHeader(dst, lastOffset, magic, attributes, timestamp)
+	dst = appendLegacyBytes(appendLegacyBytes(dst, nil), nil)
+	valueStart := len(dst)
+	dst, err := Codec(attributes&codecMask).compress(dst, run, magic)
+	Batch(dst).putInt32(valueStart-4, int32(len(dst)-valueStart))
+	return sealAt(dst, start, err)
+}
+
+// sealAt seals the batch dst[start:], or takes it off again if it failed or
+// compression made it too large.
+func sealAt(dst []byte, start int, err error) ([]byte, error) {
+	if err == nil && len(dst)-start > MaxBytes {
+		err = errBatchFull
+	}
+	if err != nil {
+		return dst[:start], err
+	}
+	Batch(dst[start:]).seal()
+	return dst, nil
+}
+
+// appendLegacyHeader leaves the length and the CRC for seal.
+func appendLegacyHeader(dst []byte, offset int64, magic int8, attributes byte, timestamp int64) []byte {
+	dst = binary.BigEndian.AppendUint64(dst, uint64(offset))
+	dst = append(binary.BigEndian.AppendUint64(dst, 0), byte(magic), attributes)
+	if magic == 1 {
+		dst = binary.BigEndian.AppendUint64(dst, uint64(timestamp))
+	}
+	return dst
+}
+
+func appendLegacyBytes(dst, data []byte) []byte {
+	return append(binary.BigEndian.AppendUint32(dst, uint32(unzigzag(lengthOf(data)))), data...)
+}

@@ -1,0 +1,58 @@
+package batch
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+)
+
+// NumberHeader carries a named producer's number, as 8 big-endian bytes, on the
+// last record of its batch. Such a batch has the id from [NamedProducerID],
+// epoch 0 and sequence 0.
+const NumberHeader = "__furrow.number"
+
+const namedBit = 1 << 62
+
+// NamedProducerID returns the producer id for a name: bit 62, and 62 bits of
+// the name's SHA-256.
+func NamedProducerID(name string) int64 {
+	sum := sha256.Sum256([]byte(name))
+	return namedBit | int64(binary.BigEndian.Uint64(sum[:])>>2)
+}
+
+// IsNamed reports whether id came from [NamedProducerID].
+func IsNamed(id int64) bool { return id >= namedBit }
+
+// Number returns the number that a named producer gave to the last record.
+func (b Batch) Number() (number int64, found bool) {
+	if b.Magic() != 2 {
+		return 0, false
+	}
+	w, err := b.walk(MaxBytes)
+	if err != nil {
+		return 0, false
+	}
+	defer w.release()
+	w.SkipTo(b.LastOffset())
+	if !w.Next() {
+		return 0, false
+	}
+	value, _ := w.Record.Header(NumberHeader)
+	if len(value) != 8 {
+		return 0, false
+	}
+	return int64(binary.BigEndian.Uint64(value)), true
+}
+
+// SetProducer changes a batch of magic 2, and leaves any other alone.
+func (b Batch) SetProducer(id int64, epoch int16, sequence int32) {
+	if b.Magic() == 2 {
+		b.putProducer(id, epoch, sequence)
+		b.seal()
+	}
+}
+
+func (b Batch) putProducer(id int64, epoch int16, sequence int32) {
+	b.putInt64(atProducerID, id)
+	binary.BigEndian.PutUint16(b[atProducerEpoch:], uint16(epoch))
+	b.putInt32(atBaseSequence, sequence)
+}

@@ -1,0 +1,78 @@
+package batch
+
+import (
+	"fmt"
+	"unicode/utf8"
+
+	"github.com/furrow/furrow/fault"
+)
+
+// Limits is what a topic asks of a producer's batch. A size of zero means
+// [MaxBytes].
+type Limits struct {
+	MaxMessageBytes  int
+	MaxExpandedBytes int
+	RequireKey       bool
+}
+
+// Validate checks a batch from an untrusted producer, down to its last header.
+// Its error matches fault.ErrCorrupt, fault.ErrTooLarge, or fault.ErrInvalid for
+// a well-formed batch that no producer may send.
+//
+// Afterwards the batch's largest timestamp is true. Some clients leave it
+// unset, so a wrong one is corrected in place, as Kafka corrects it.
+func (b Batch) Validate(limits Limits) error {
+	if err := b.Check(); err != nil {
+		return err
+	}
+	switch {
+	case b.Control():
+		return fmt.Errorf("%w: a producer cannot send a control batch", fault.ErrInvalid)
+	case b.LogAppendTime():
+		return fmt.Errorf("%w: a producer cannot set log-append time", fault.ErrInvalid)
+	case b.Magic() == 2 && int64(b.Count()) != int64(b.int32At(atLastOffsetDelta))+1:
+		return corrupt("a producer's batch has %d records but ends at offset delta %d", b.Count(), b.int32At(atLastOffsetDelta))
+	}
+	w, err := b.walk(orMaxBytes(limits.MaxExpandedBytes))
+	if err != nil {
+		return err
+	}
+	defer w.release()
+	maxTimestamp := int64(NoTimestamp)
+	for index := 0; w.Next(); index++ {
+		if err := limits.check(&w.Record); err != nil {
+			return fmt.Errorf("record %d of the batch: %w", index, err)
+		}
+		maxTimestamp = max(maxTimestamp, w.Record.Timestamp)
+	}
+	if w.Err() == nil && maxTimestamp != b.MaxTimestamp() {
+		b.putMaxTimestamp(maxTimestamp)
+		b.seal()
+	}
+	return w.Err()
+}
+
+func (l Limits) check(r *Record) error {
+	if size, limit := r.sizeBytes(), orMaxBytes(l.MaxMessageBytes); size > limit {
+		return fmt.Errorf("%w: the message has %d bytes, and the limit is %d", fault.ErrTooLarge, size, limit)
+	}
+	if l.RequireKey && r.Key == nil {
+		return fmt.Errorf("%w: a compacted topic needs a key on every message", fault.ErrInvalid)
+	}
+	if r.Timestamp < NoTimestamp {
+		return fmt.Errorf("%w: timestamp %d is before 1970", fault.ErrInvalid, r.Timestamp)
+	}
+	for name := range r.Headers.All {
+		if !utf8.Valid(name) {
+			return fmt.Errorf("%w: header name %.64q is not UTF-8", fault.ErrInvalid, name)
+		}
+	}
+	return nil
+}
+
+func orMaxBytes(limit int) int {
+	if limit <= 0 {
+		return MaxBytes
+	}
+	return min(limit, MaxBytes)
+}

@@ -1,0 +1,65 @@
+package batch
+
+import "math/bits"
+
+// These are encoding/binary's varints, reshaped so that they inline into the
+// record loops and need one error check for a whole run of fields.
+
+// failed is the position after a field that does not parse. Reading at it
+// fails again.
+const failed = -1
+
+// readVarint returns the varint at data[at], still zigzag-coded, and the
+// position after it.
+func readVarint(data []byte, at int) (uint64, int) {
+	var value uint64
+	for shift := uint(0); shift < 64 && uint(at) < uint(len(data)); shift += 7 {
+		c := data[at]
+		at++
+		value |= uint64(c&0x7f) << (shift & 63)
+		if c < 0x80 {
+			return value, at
+		}
+	}
+	return 0, failed
+}
+
+// cutBytes returns the bytes at data[at] whose zigzag-coded length was just
+// read, and the position after them.
+func cutBytes(data []byte, at int, length uint64) ([]byte, int) {
+	if length == nullLength {
+		return nil, at
+	}
+	if at < 0 || length&1 != 0 || length>>1 > uint64(len(data)-at) {
+		return nil, failed
+	}
+	end := at + int(length>>1)
+	return data[at:end:end], end
+}
+
+// nullLength is -1, zigzag-coded.
+const nullLength = 1
+
+func zigzag(v int64) uint64   { return uint64(v<<1) ^ uint64(v>>63) }
+func unzigzag(v uint64) int64 { return int64(v>>1) ^ -int64(v&1) }
+
+// lengthOf returns the zigzag-coded length of a key or value.
+func lengthOf(data []byte) uint64 {
+	if data == nil {
+		return nullLength
+	}
+	return uint64(len(data)) << 1
+}
+
+// varintBytes divides the bit count by 7, rounding up, without a division.
+func varintBytes(v uint64) int { return (9*bits.Len64(v) + 64) >> 6 }
+
+func putVarint(data []byte, at int, v uint64) int {
+	for v >= 0x80 {
+		data[at] = byte(v) | 0x80
+		v >>= 7
+		at++
+	}
+	data[at] = byte(v)
+	return at + 1
+}
