@@ -1,0 +1,144 @@
+package peer
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/furrow/furrow/fault"
+)
+
+// pipes is a transport and its only listener.
+type pipes struct {
+	net.Listener
+	incoming chan net.Conn
+}
+
+func (p pipes) Listen(string) (net.Listener, error) { return p, nil }
+func (p pipes) Close() error                        { close(p.incoming); return nil }
+
+func (p pipes) Accept() (net.Conn, error) {
+	if conn, ok := <-p.incoming; ok {
+		return conn, nil
+	}
+	return nil, net.ErrClosed
+}
+
+func (p pipes) Dial(context.Context, string) (net.Conn, error) {
+	near, far := net.Pipe()
+	p.incoming <- far
+	return near, nil
+}
+
+func serve(t *testing.T, handle func(*Conn, Hello)) pipes {
+	transport := pipes{incoming: make(chan net.Conn)}
+	t.Cleanup(Serve(transport, time.Minute, nil, handle).Close)
+	return transport
+}
+
+func echo(c *Conn, hello Hello) {
+	if c.Accept(hello) != nil {
+		return
+	}
+	for {
+		kind, payload, err := c.Receive(nil, 3*stepBytes)
+		if err != nil || c.Send(kind, payload) != nil {
+			return
+		}
+	}
+}
+
+// receiveBytes is what Receive makes of raw bytes.
+func receiveBytes(raw []byte, maxBytes int) ([]byte, error) {
+	near, far := net.Pipe()
+	go func() { _, _ = far.Write(raw); _ = far.Close() }()
+	c := NewConn(near, time.Minute)
+	defer c.Close()
+	_, payload, err := c.Receive(nil, maxBytes)
+	return payload, err
+}
+
+func TestHelloAndFramesArriveUnchanged(t *testing.T) {
+	hello := Hello{Cluster: "c", Node: 7, Purpose: PurposeRaft, Payload: []byte{0, 255}}
+	c, answer, err := Dial(t.Context(), serve(t, echo), "", hello, time.Minute)
+	require.NoError(t, err)
+	defer c.Close()
+	require.Equal(t, hello, answer)
+	for _, size := range []int{0, 1, stepBytes, 3 * stepBytes} {
+		sent := bytes.Repeat([]byte{byte(size + 1)}, size)
+		require.NoError(t, c.Send(9, sent))
+		kind, payload, err := c.Receive(nil, size)
+		require.NoError(t, err)
+		require.EqualValues(t, 9, kind)
+		require.True(t, bytes.Equal(sent, payload))
+	}
+}
+
+func TestRefusalKeepsItsCauseAndStaysText(t *testing.T) {
+	transport := serve(t, func(c *Conn, _ Hello) { c.Refuse(fmt.Errorf("old\x1b[2J: %w", fault.ErrFenced)) })
+	_, _, err := Dial(t.Context(), transport, "a", Hello{}, time.Minute)
+	require.ErrorIs(t, err, fault.ErrFenced)
+	require.EqualError(t, err, `handshake with "a": refused: old [2J: fenced`)
+}
+
+func TestUnknownVersionIsRefusedByName(t *testing.T) {
+	transport := serve(t, func(*Conn, Hello) { t.Error("the handler ran") })
+	socket, err := transport.Dial(t.Context(), "")
+	require.NoError(t, err)
+	_, err = socket.Write(binary.BigEndian.AppendUint16([]byte(magic), Version+1))
+	require.NoError(t, err)
+	_, err = NewConn(socket, time.Minute).receiveHello()
+	require.ErrorIs(t, err, errors.ErrUnsupported)
+	require.ErrorContains(t, err, "unknown protocol version 2")
+}
+
+func TestEveryDamagedByteOfAFrameIsNoticed(t *testing.T) {
+	frame := seal(append(BeginFrame(nil, 1), "payload"...))
+	for i := range frame {
+		damaged := bytes.Clone(frame)
+		damaged[i] ^= 1
+		_, err := receiveBytes(damaged, 100)
+		require.Error(t, err, "byte %d", i)
+		if i >= 4 {
+			require.ErrorIs(t, err, ErrBadFrame)
+		}
+	}
+}
+
+func TestOversizedFrameIsRefusedFromItsHeader(t *testing.T) {
+	frame := seal(append(BeginFrame(nil, 1), "payload"...))
+	_, err := receiveBytes(frame, 7)
+	require.NoError(t, err)
+	_, err = receiveBytes(frame[:FrameHeaderBytes], 6)
+	require.ErrorIs(t, err, fault.ErrTooLarge)
+}
+
+func TestSilentPeerTimesOut(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, _, err := Dial(t.Context(), serve(t, echo), "", Hello{}, time.Second)
+		require.NoError(t, err)
+		defer c.Close()
+		_, _, err = c.Receive(nil, 1)
+		require.ErrorIs(t, err, os.ErrDeadlineExceeded)
+	})
+}
+
+func TestConnectionsPastTheLimitAreClosed(t *testing.T) {
+	transport := serve(t, echo)
+	for range MaxConnections {
+		_, _, err := Dial(t.Context(), transport, "", Hello{}, time.Minute)
+		require.NoError(t, err)
+	}
+	_, _, err := Dial(t.Context(), transport, "", Hello{}, time.Minute)
+	require.ErrorIs(t, err, io.ErrClosedPipe)
+}
