@@ -1,0 +1,202 @@
+package topic
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/furrow/furrow/fault"
+	"github.com/furrow/furrow/message"
+)
+
+// MaxPartitions is the largest number of partitions that a topic may have.
+const MaxPartitions = 100_000
+
+const (
+	messageLimitBytes = 64 << 20
+	minSegmentBytes   = 64
+	maxSegmentBytes   = 1 << 30
+	maxReplicas       = 64
+)
+
+// Config holds a topic's settings. A zero field means its default.
+type Config struct {
+	// Partitions is the number of partitions, up to [MaxPartitions]. It can be
+	// raised later, which moves keys, but never lowered. The default comes
+	// from the broker's options, and is 1.
+	Partitions int `json:"partitions"`
+	// Format is the layout of new messages; any mix is read. The default is
+	// format 2, the only one with headers, zstd and named producers.
+	Format message.Format `json:"format"`
+	// Compression is the codec of new batches. The default is none.
+	Compression message.Compression `json:"compression"`
+	// Partitioner names the built-in [Partitioner] for producers that bring
+	// none: "hash" (the default), "integer", "round-robin", "random" or "sticky".
+	Partitioner string `json:"partitioner"`
+	// LogAppendTime gives each message the time at which it was stored, in
+	// place of its own timestamp. It needs format 1 or 2.
+	LogAppendTime bool `json:"logAppendTime"`
+
+	// Sync says what an acknowledged message survives. The default is
+	// [SyncAlways]: a power cut.
+	Sync SyncMode `json:"sync"`
+	// SyncInterval is the time between syncs in the mode [SyncInterval]. The
+	// default is a second.
+	SyncInterval time.Duration `json:"syncIntervalNanos"`
+
+	// MaxMessageBytes limits a message's key, value and headers together. The
+	// default is 1 MiB, and the most is 64 MiB.
+	MaxMessageBytes int `json:"maxMessageBytes"`
+	// SegmentBytes is the size at which a partition starts a new file, from
+	// 64 bytes to 1 GiB. Retention removes whole files. The default is 128 MiB.
+	SegmentBytes int64 `json:"segmentBytes"`
+	// SegmentAge is the age at which a partition starts a new file. The
+	// default is 7 days.
+	SegmentAge time.Duration `json:"segmentAgeNanos"`
+
+	// RetentionBytes deletes a partition's oldest segment, read or not, while
+	// at least this much would remain. The default keeps everything.
+	RetentionBytes int64 `json:"retentionBytes"`
+	// RetentionTime deletes a segment, read or not, once its last message was
+	// stored this long ago. The default keeps everything.
+	RetentionTime time.Duration `json:"retentionTimeNanos"`
+	// DropConsumed deletes what all of the topic's consumer groups have
+	// committed. A topic without groups keeps everything.
+	DropConsumed bool `json:"dropConsumed"`
+	// DropOldest makes room, when the store's quota is used up, by deleting
+	// this topic's oldest segments, read or not. The default refuses the write.
+	DropOldest bool `json:"dropOldest"`
+
+	// Compact removes a message once a later one has the same key. Every
+	// message then needs a key. One with a nil value, a tombstone, deletes its key.
+	Compact bool `json:"compact"`
+	// TombstoneTime is how long compaction keeps a tombstone. A reader that
+	// lags by more can miss the delete. The default is 24 hours.
+	TombstoneTime time.Duration `json:"tombstoneTimeNanos"`
+
+	// Replicas is the number of copies of each partition, up to 64. The default
+	// is 1, or what the cluster chooses.
+	Replicas int `json:"replicas"`
+	// MinInSync is the number of in-sync replicas below which a write that
+	// waits for all of them is refused. The default is half of Replicas,
+	// rounded up.
+	MinInSync int `json:"minInSync"`
+}
+
+// Resolve returns c with every default filled in. Its error matches
+// [fault.ErrInvalid] for a value that is out of range, and
+// [errors.ErrUnsupported] for a feature that the format cannot carry.
+func (c Config) Resolve() (Config, error) {
+	if c.Sync == SyncDefault && c.SyncInterval != 0 {
+		// Either guess could be wrong: one loses messages, the other speed.
+		return Config{}, fmt.Errorf("%w: SyncInterval is set but Sync is not: choose a sync mode", fault.ErrInvalid)
+	}
+	c.Partitions = cmp.Or(c.Partitions, 1)
+	c.Format = cmp.Or(c.Format, message.FormatV2)
+	c.Compression = cmp.Or(c.Compression, message.CompressionNone)
+	c.Partitioner = cmp.Or(strings.ToLower(c.Partitioner), "hash")
+	c.Sync = cmp.Or(c.Sync, SyncAlways)
+	c.SyncInterval = cmp.Or(c.SyncInterval, time.Second)
+	c.MaxMessageBytes = cmp.Or(c.MaxMessageBytes, 1<<20)
+	c.SegmentBytes = cmp.Or(c.SegmentBytes, 128<<20)
+	c.SegmentAge = cmp.Or(c.SegmentAge, 7*24*time.Hour)
+	c.TombstoneTime = cmp.Or(c.TombstoneTime, 24*time.Hour)
+	c.Replicas = cmp.Or(c.Replicas, 1)
+	c.MinInSync = cmp.Or(c.MinInSync, (c.Replicas+1)/2)
+	if err := c.check(); err != nil {
+		return Config{}, err
+	}
+	return c, nil
+}
+
+func (c *Config) check() error {
+	_, partitionerErr := NewPartitioner(c.Partitioner)
+	_, syncErr := c.Sync.MarshalText()
+	if err := cmp.Or(
+		within("partition count", c.Partitions, 1, MaxPartitions),
+		message.Encoding{Format: c.Format, Compression: c.Compression}.Validate(),
+		partitionerErr,
+		syncErr,
+		checkDuration("sync interval", c.SyncInterval),
+		within("message limit in bytes", c.MaxMessageBytes, 1, messageLimitBytes),
+		within("segment size in bytes", c.SegmentBytes, minSegmentBytes, maxSegmentBytes),
+		checkDuration("segment age", c.SegmentAge),
+		checkDuration("retention time", c.RetentionTime),
+		checkDuration("tombstone time", c.TombstoneTime),
+		within("replica count", c.Replicas, 1, maxReplicas),
+		within("minimum of in-sync replicas", c.MinInSync, 1, c.Replicas),
+	); err != nil {
+		return err
+	}
+	if c.RetentionBytes < 0 {
+		return fmt.Errorf("%w: retention size %d is negative; 0 keeps everything", fault.ErrInvalid, c.RetentionBytes)
+	}
+	if c.LogAppendTime && c.Format == message.FormatV0 {
+		return fmt.Errorf("%w: format v0 has no timestamps, so no log-append time", errors.ErrUnsupported)
+	}
+	return nil
+}
+
+func within[T int | int64](what string, value, low, high T) error {
+	if value < low || value > high {
+		return fmt.Errorf("%w: %s is %d, and must be from %d to %d", fault.ErrInvalid, what, value, low, high)
+	}
+	return nil
+}
+
+// checkDuration refuses what the engine's millisecond clock would read as zero.
+// That is most often a bare number that was meant as seconds.
+func checkDuration(what string, d time.Duration) error {
+	if d != 0 && d < time.Millisecond {
+		return fmt.Errorf("%w: %s is %v, and must be at least 1ms", fault.ErrInvalid, what, d)
+	}
+	return nil
+}
+
+// SyncMode says when a topic's writes are forced to the disk.
+type SyncMode int
+
+const (
+	// SyncDefault means [SyncAlways].
+	SyncDefault SyncMode = iota
+	// SyncAlways syncs before it acknowledges: messages survive a power cut,
+	// and readers see only what is durable. Concurrent writers share a sync.
+	SyncAlways
+	// SyncInterval syncs on a timer. Messages survive a crash of the process,
+	// but a power cut may take the last interval's.
+	SyncInterval
+	// SyncNever leaves syncing to the operating system. Messages survive a
+	// crash of the process, but a power cut may take any recent ones.
+	SyncNever
+)
+
+func syncModeNames() []string { return []string{"default", "always", "interval", "never"} }
+
+// String returns "default", "always", "interval" or "never".
+func (m SyncMode) String() string {
+	if m < SyncDefault || m > SyncNever {
+		return fmt.Sprintf("SyncMode(%d)", int(m))
+	}
+	return syncModeNames()[m]
+}
+
+// MarshalText returns the mode's name.
+func (m SyncMode) MarshalText() ([]byte, error) {
+	if m < SyncDefault || m > SyncNever {
+		return nil, fmt.Errorf("%w: unknown sync mode %d", fault.ErrInvalid, int(m))
+	}
+	return []byte(m.String()), nil
+}
+
+// UnmarshalText reads a mode's name, in any letter case.
+func (m *SyncMode) UnmarshalText(text []byte) error {
+	index := slices.Index(syncModeNames(), strings.ToLower(string(text)))
+	if index < 0 {
+		return fmt.Errorf("%w: unknown sync mode %q: want always, interval or never", fault.ErrInvalid, text)
+	}
+	*m = SyncMode(index)
+	return nil
+}

@@ -1,0 +1,156 @@
+package topic
+
+import (
+	"encoding/binary"
+	"fmt"
+	"math/rand/v2"
+	"strconv"
+	"strings"
+	"sync/atomic"
+
+	"github.com/furrow/furrow/fault"
+	"github.com/furrow/furrow/message"
+)
+
+// Partitioner chooses the partition for a message. A producer never calls its
+// Partitioner concurrently, and the built-in ones can be shared freely.
+type Partitioner interface {
+	// Partition returns a number in [0, partitions). An error, or any other
+	// number, fails the send with nothing stored. It must not keep m's slices.
+	Partition(m message.Message, partitions int) (int, error)
+}
+
+// PartitionerFunc makes a [Partitioner] of a plain function.
+type PartitionerFunc func(m message.Message, partitions int) (int, error)
+
+// Partition calls f.
+func (f PartitionerFunc) Partition(m message.Message, partitions int) (int, error) {
+	return f(m, partitions)
+}
+
+// Hash places a key where Kafka's Java client does, by its murmur2 hash. An
+// empty key is hashed too. Messages with a nil key are spread as by [Sticky].
+func Hash() Partitioner { return newBuiltin(byHash) }
+
+// Integer reads a key as a base-10 int64, and takes it modulo the partition
+// count: of 4 partitions, "6" goes to 2 and "-1" to 3. Any other key is placed
+// as by [Hash].
+func Integer() Partitioner { return newBuiltin(byInteger) }
+
+// RoundRobin gives each partition one message in turn, starting with
+// partition 0, and ignores keys.
+func RoundRobin() Partitioner { return &builtin{rule: byTurn} }
+
+// Random picks a partition at random for each message, and ignores keys.
+func Random() Partitioner { return newBuiltin(byChance) }
+
+// Sticky gives each partition about 16 KiB of messages in turn, starting with a
+// random one, and ignores keys. It makes larger batches than [RoundRobin].
+func Sticky() Partitioner { return newBuiltin(byRun) }
+
+// NewPartitioner returns the built-in Partitioner of that name: "hash",
+// "integer", "round-robin", "random" or "sticky", in any letter case.
+func NewPartitioner(name string) (Partitioner, error) {
+	switch strings.ToLower(name) {
+	case "hash":
+		return Hash(), nil
+	case "integer":
+		return Integer(), nil
+	case "round-robin":
+		return RoundRobin(), nil
+	case "random":
+		return Random(), nil
+	case "sticky":
+		return Sticky(), nil
+	}
+	return nil, fmt.Errorf("%w: unknown partitioner %q: want hash, integer, round-robin, random or sticky",
+		fault.ErrInvalid, name)
+}
+
+type rule int
+
+const (
+	byHash rule = iota
+	byInteger
+	byTurn
+	byChance
+	byRun
+)
+
+const (
+	runBytes = 16 << 10
+	// runOverheadBytes moves a run along even when its messages are empty.
+	runOverheadBytes = 16
+)
+
+type builtin struct {
+	rule rule
+	// sent counts messages for byTurn, and bytes for every rule that makes runs.
+	sent atomic.Uint64
+}
+
+// newBuiltin starts the runs at a random partition, or short-lived producers
+// would all write to the first.
+func newBuiltin(r rule) *builtin {
+	b := &builtin{rule: r}
+	b.sent.Store(uint64(rand.Uint32()) * runBytes)
+	return b
+}
+
+// Repeatable reports whether a message with this key always goes to the same
+// partition. The root package looks for this method, to keep a named producer
+// from numbering messages that a retry would send elsewhere.
+func (b *builtin) Repeatable(key []byte) bool { return key != nil && b.rule <= byInteger }
+
+func (b *builtin) Partition(m message.Message, partitions int) (int, error) {
+	switch {
+	case partitions < 1 || partitions > 1<<31-1:
+		return 0, fmt.Errorf("%w: cannot choose among %d partitions", fault.ErrInvalid, partitions)
+	case partitions == 1:
+		return 0, nil
+	case b.Repeatable(m.Key):
+		if b.rule == byInteger {
+			if n, ok := parseInteger(m.Key); ok {
+				count := int64(partitions)
+				return int((n%count + count) % count), nil
+			}
+		}
+		return int(murmur2(m.Key) & 0x7fffffff % uint32(partitions)), nil
+	case b.rule == byTurn:
+		return int((b.sent.Add(1) - 1) % uint64(partitions)), nil
+	case b.rule == byChance:
+		return rand.IntN(partitions), nil
+	}
+	// A message counts for one run at most, so that large ones skip no partition.
+	size := uint64(min(len(m.Key)+len(m.Value)+runOverheadBytes, runBytes))
+	return int((b.sent.Add(size) - size) / runBytes % uint64(partitions)), nil
+}
+
+// parseInteger screens the key first, because strconv allocates its errors.
+func parseInteger(key []byte) (int64, bool) {
+	for i, c := range key {
+		if sign := i == 0 && (c == '-' || c == '+'); !sign && (c < '0' || c > '9') {
+			return 0, false
+		}
+	}
+	n, err := strconv.ParseInt(string(key), 10, 64)
+	return n, err == nil
+}
+
+// murmur2 is the 32-bit MurmurHash2, with Kafka's seed.
+func murmur2(data []byte) uint32 {
+	const seed, multiplier = 0x9747b28c, 0x5bd1e995
+	h := seed ^ uint32(len(data))
+	for ; len(data) >= 4; data = data[4:] {
+		k := binary.LittleEndian.Uint32(data) * multiplier
+		h = h*multiplier ^ (k^k>>24)*multiplier
+	}
+	if len(data) > 0 {
+		for i, c := range data {
+			h ^= uint32(c) << (8 * i)
+		}
+		h *= multiplier
+	}
+	h = (h ^ h>>13) * multiplier
+	return h ^ h>>15
+}
