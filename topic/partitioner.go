@@ -48,6 +48,11 @@ func Random() Partitioner { return newBuiltin(byChance) }
 // random one, and ignores keys. It makes larger batches than [RoundRobin].
 func Sticky() Partitioner { return newBuiltin(byRun) }
 
+// Fixed sends every message to one partition.
+func Fixed(partition int) Partitioner {
+	return PartitionerFunc(func(message.Message, int) (int, error) { return partition, nil })
+}
+
 // NewPartitioner returns the built-in Partitioner of that name: "hash",
 // "integer", "round-robin", "random" or "sticky", in any letter case.
 func NewPartitioner(name string) (Partitioner, error) {

@@ -21,6 +21,14 @@ import (
 // MaxNameBytes is the length of the longest topic name, as in Kafka.
 const MaxNameBytes = 249
 
+// Position is the place of a message within its topic.
+type Position struct {
+	Partition int `json:"partition"`
+	// Offset is -1 for a message that was given none: one that is only queued,
+	// has failed, or is a duplicate.
+	Offset int64 `json:"offset"`
+}
+
 // Info describes a topic at one moment.
 type Info struct {
 	Name string `json:"name"`
