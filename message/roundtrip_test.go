@@ -8,23 +8,11 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
+	"github.com/furrow/furrow/internal/kafkatest"
 	"github.com/furrow/furrow/message"
 )
 
 var now = time.UnixMilli(1_700_000_000_000)
-
-func encodings() (all []message.Encoding) {
-	for format := message.FormatV0; format <= message.FormatV2; format++ {
-		for compression := message.CompressionNone; compression <= message.CompressionZstd; compression++ {
-			if encoding := (message.Encoding{Format: format, Compression: compression}); encoding.Validate() == nil {
-				all = append(all, encoding)
-			}
-		}
-	}
-	return all
-}
-
-func nameOf(e message.Encoding) string { return e.Format.String() + "-" + e.Compression.String() }
 
 func encode(t require.TestingT, encoding message.Encoding, firstOffset int64, messages ...message.Message) []byte {
 	var encoder message.Encoder
@@ -76,7 +64,7 @@ func TestAnyMixOfEncodingsReadsBackFromAnyOffset(t *testing.T) {
 		offset := rapid.Int64Range(0, 1<<62).Draw(t, "first")
 		from := offset + rapid.Int64Range(-1, 12).Draw(t, "skip")
 		for range rapid.IntRange(1, 4).Draw(t, "runs") {
-			encoding := rapid.SampledFrom(encodings()).Draw(t, "encoding")
+			encoding := rapid.SampledFrom(kafkatest.Encodings()).Draw(t, "encoding")
 			encoder.Reset(encoding, offset, now)
 			for range rapid.IntRange(0, 6).Draw(t, "messages") {
 				m := drawMessage(t, encoding.Format)

@@ -183,15 +183,20 @@ func (b Batch) FirstOffset() (int64, error) {
 	if !b.wrapper() {
 		return b.int64At(0), nil
 	}
-	return b.firstInnerOffset()
+	first, _, err := b.innerOffsets()
+	return first, err
 }
 
-func (b Batch) firstInnerOffset() (first int64, err error) {
+func (b Batch) innerOffsets() (first, last int64, err error) {
+	first = math.MaxInt64
 	err = b.Each(func(r *Record) bool {
-		first = r.Offset
-		return false
+		first, last = min(first, r.Offset), r.Offset
+		return true
 	})
-	return first, err
+	if err != nil {
+		return 0, 0, err
+	}
+	return first, last, nil
 }
 
 // Codec returns how the records are compressed.
