@@ -8,7 +8,9 @@ require (
 	github.com/klauspost/compress v1.21.0
 	github.com/pierrec/lz4/v4 v4.2.0
 	github.com/stretchr/testify v1.12.1
+	go.etcd.io/raft/v3 v3.7.0
 	golang.org/x/sys v0.51.0
+	google.golang.org/protobuf v1.36.11
 )
 
 require (

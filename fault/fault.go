@@ -57,4 +57,6 @@ var (
 	// ErrNotEnoughReplicas is a write that waits for all replicas while fewer
 	// than the topic's minimum are in sync.
 	ErrNotEnoughReplicas = errors.New("not enough replicas in sync")
+	// ErrNoQuorum is a change to a cluster while most of its nodes are out of reach.
+	ErrNoQuorum = errors.New("no quorum")
 )

@@ -1,0 +1,107 @@
+package metadata
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/furrow/furrow/fault"
+)
+
+// Command is one entry of the Raft log. Exactly one field is set.
+type Command struct {
+	AddNode      *AddNode      `json:"addNode,omitempty"`
+	ReplaceNode  *ReplaceNode  `json:"replaceNode,omitempty"`
+	Admit        *Admit        `json:"admit,omitempty"`
+	Register     *Register     `json:"register,omitempty"`
+	SetLive      *SetLive      `json:"setLive,omitempty"`
+	CreateTopic  *CreateTopic  `json:"createTopic,omitempty"`
+	AlterTopic   *AlterTopic   `json:"alterTopic,omitempty"`
+	DeleteTopic  *DeleteTopic  `json:"deleteTopic,omitempty"`
+	ChangeInSync *ChangeInSync `json:"changeInSync,omitempty"`
+	HandOver     *HandOver     `json:"handOver,omitempty"`
+	Forfeit      *Forfeit      `json:"forfeit,omitempty"`
+	ForceLeader  *ForceLeader  `json:"forceLeader,omitempty"`
+}
+
+// Apply returns the state after the entry at index. If it refuses the command
+// it also returns why, and only the index has changed.
+func (s *State) Apply(index uint64, command Command) (*State, error) {
+	d := &draft{State: *s, base: s}
+	d.Index, d.Nodes, d.Topics = index, maps.Clone(s.Nodes), maps.Clone(s.Topics)
+	if err := d.apply(command); err != nil {
+		unchanged := *s
+		unchanged.Index = index
+		return &unchanged, err
+	}
+	next := d.State // a copy, so that the new state does not keep the old one alive
+	return &next, nil
+}
+
+// draft is the next state while a command works on it. It shares each topic
+// with base until the command edits it.
+type draft struct {
+	State
+	base *State
+}
+
+func (d *draft) apply(c Command) error {
+	switch {
+	case c.AddNode != nil:
+		return d.addNode(c.AddNode)
+	case c.ReplaceNode != nil:
+		return d.replaceNode(c.ReplaceNode)
+	case c.Admit != nil:
+		return d.admit(c.Admit)
+	case c.Register != nil:
+		return d.register(c.Register)
+	case c.SetLive != nil:
+		return d.setLive(c.SetLive)
+	case c.CreateTopic != nil:
+		return d.createTopic(c.CreateTopic)
+	case c.AlterTopic != nil:
+		return d.alterTopic(c.AlterTopic)
+	case c.DeleteTopic != nil:
+		return d.deleteTopic(c.DeleteTopic)
+	case c.ChangeInSync != nil:
+		return d.changeInSync(c.ChangeInSync)
+	case c.HandOver != nil:
+		return d.handOver(c.HandOver)
+	case c.Forfeit != nil:
+		return d.forfeit(c.Forfeit)
+	case c.ForceLeader != nil:
+		return d.forceLeader(c.ForceLeader)
+	}
+	return fmt.Errorf("%w: an empty command", fault.ErrInvalid)
+}
+
+// edit returns a topic that the command may write to.
+func (d *draft) edit(name string) *Topic {
+	t := d.Topics[name]
+	if t == d.base.Topics[name] {
+		own := *t
+		own.Partitions = slices.Clone(t.Partitions)
+		t = &own
+		d.Topics[name] = t
+	}
+	return t
+}
+
+// change edits one partition and settles it.
+func (d *draft) change(name string, index int, edit func(*Partition)) {
+	t := d.edit(name)
+	edit(&t.Partitions[index])
+	t.Partitions[index].settle(t.Config.MinInSync, d.live)
+}
+
+// changeReplicasOf edits and settles each partition that the node holds. No
+// edit depends on another, so the order of the map does not matter.
+func (d *draft) changeReplicasOf(node int, edit func(t *Topic, index int, p *Partition)) {
+	for name, t := range d.Topics {
+		for index := range t.Partitions {
+			if slices.Contains(t.Partitions[index].Replicas, node) {
+				d.change(name, index, func(p *Partition) { edit(t, index, p) })
+			}
+		}
+	}
+}

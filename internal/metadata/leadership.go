@@ -1,0 +1,135 @@
+package metadata
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/furrow/furrow/fault"
+)
+
+// Ref names a partition. The id tells apart topics that had the same name.
+type Ref struct {
+	Topic     string `json:"topic"`
+	TopicID   string `json:"topicId"`
+	Partition int    `json:"partition"`
+}
+
+// ChangeInSync is a leader's request for new in-sync sets. Each is applied or
+// skipped by itself, and either way the partition has left Version behind, so
+// the leader learns the outcome from the metadata.
+type ChangeInSync struct {
+	Session Session     `json:"session"`
+	Sets    []InSyncSet `json:"sets"`
+}
+
+// InSyncSet is the set that a leader wants, given what it saw at Version.
+type InSyncSet struct {
+	Ref
+	Version int64 `json:"version"`
+	InSync  []int `json:"inSync"`
+}
+
+// HandOver is a leader's request to give partitions to their
+// [Partition.Successor]. Those that have none by then are skipped.
+type HandOver struct {
+	Session    Session `json:"session"`
+	Partitions []Ref   `json:"partitions"`
+}
+
+// Forfeit reports damaged copies. The cluster stops counting on each, unless
+// it is the last one that is known to be complete.
+type Forfeit struct {
+	Session    Session `json:"session"`
+	Partitions []Ref   `json:"partitions"`
+}
+
+// ForceLeader gives a partition that has no leader to a live replica, at the
+// price of every committed message that the replica lacks.
+type ForceLeader struct {
+	Topic     string `json:"topic"`
+	Partition int    `json:"partition"`
+	Node      int    `json:"node"`
+}
+
+// Partition returns the partition that ref names, or nil if there is none.
+func (s *State) Partition(ref Ref) *Partition {
+	t := s.Topics[ref.Topic]
+	if t == nil || t.ID != ref.TopicID || ref.Partition < 0 || ref.Partition >= len(t.Partitions) {
+		return nil
+	}
+	return &t.Partitions[ref.Partition]
+}
+
+func (d *draft) changeInSync(c *ChangeInSync) error {
+	if _, err := d.inSession(c.Session); err != nil {
+		return err
+	}
+	for _, set := range c.Sets {
+		if p := d.Partition(set.Ref); p == nil || p.Leader != c.Session.Node || p.Version != set.Version {
+			continue
+		}
+		d.change(set.Topic, set.Partition, func(p *Partition) {
+			for _, node := range p.Replicas {
+				switch wanted := slices.Contains(set.InSync, node); {
+				case wanted && d.live(node):
+					p.join(node)
+				case !wanted && node != p.Leader:
+					p.leave(node)
+				}
+			}
+		})
+	}
+	return nil
+}
+
+func (d *draft) handOver(c *HandOver) error {
+	if _, err := d.inSession(c.Session); err != nil {
+		return err
+	}
+	for _, ref := range c.Partitions {
+		if p := d.Partition(ref); p != nil && p.Leader == c.Session.Node && p.Successor() != NoNode {
+			d.change(ref.Topic, ref.Partition, func(p *Partition) { p.lead(p.Successor()) })
+		}
+	}
+	return nil
+}
+
+func (d *draft) forfeit(c *Forfeit) error {
+	if _, err := d.inSession(c.Session); err != nil {
+		return err
+	}
+	node := c.Session.Node
+	for _, ref := range c.Partitions {
+		if p := d.Partition(ref); p != nil && p.CanSpare(node) {
+			d.change(ref.Topic, ref.Partition, func(p *Partition) { p.forfeit(node) })
+		}
+	}
+	return nil
+}
+
+// CanSpare reports whether another replica holds every committed message.
+func (p *Partition) CanSpare(node int) bool {
+	return len(without(p.InSync, node))+len(without(p.Eligible, node)) > 0
+}
+
+func (d *draft) forceLeader(c *ForceLeader) error {
+	t, err := d.topic(c.Topic)
+	if err != nil {
+		return err
+	}
+	p := d.Partition(Ref{c.Topic, t.ID, c.Partition})
+	switch {
+	case p == nil:
+		return fmt.Errorf("%w: topic %q has no partition %d", fault.ErrInvalid, c.Topic, c.Partition)
+	case p.Leader != NoNode:
+		return fmt.Errorf("%w: topic %q partition %d has a leader, node %d", fault.ErrConflict, c.Topic, c.Partition, p.Leader)
+	case !slices.Contains(p.Replicas, c.Node) || !d.live(c.Node):
+		return fmt.Errorf("%w: node %d is not a live replica of topic %q partition %d, whose replicas are %v",
+			fault.ErrInvalid, c.Node, c.Topic, c.Partition, p.Replicas)
+	}
+	d.change(c.Topic, c.Partition, func(p *Partition) {
+		p.InSync, p.Eligible, p.Unsure = []int{c.Node}, nil, nil
+		p.lead(c.Node)
+	})
+	return nil
+}

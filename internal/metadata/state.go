@@ -1,0 +1,123 @@
+// Package metadata is what a cluster agrees on: its nodes, its topics, and who
+// holds and leads each partition. It is a plain state machine with no clock,
+// disk or network: [State.Apply] turns one state into the next, the same way
+// on every node.
+//
+// Elections happen inside the entry that causes them. The entry that declares
+// a node dead also moves all of its partitions, however many they are.
+//
+// One invariant keeps acknowledged messages safe: every replica in a
+// partition's InSync or Eligible list holds every committed message. Leaders
+// keep their side of it by moving the high watermark only when the whole
+// in-sync set has the messages, and never while it is under the topic's minimum.
+package metadata
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/furrow/furrow/topic"
+)
+
+// The limits of one cluster. Its own topics do not count.
+const (
+	MaxNodes      = 32
+	MaxNodeID     = 1_000_000
+	MaxTopics     = 10_000
+	MaxPartitions = 100_000
+)
+
+// NoNode stands where there is no leader. Node ids start at 1.
+const NoNode = 0
+
+// State is the metadata after one entry of the Raft log. Neither it nor
+// anything it points to ever changes, so readers share it without locks, and a
+// topic whose pointer is the same in two states is the same in both.
+type State struct {
+	Cluster string            `json:"cluster"`
+	Index   uint64            `json:"index"` // of the last entry applied
+	Nodes   map[int]Node      `json:"nodes"`
+	Topics  map[string]*Topic `json:"topics"`
+	// PastPeers are the latest peer lists before the present one. A node that
+	// restarts with one of them is merely behind the times.
+	PastPeers []Peers `json:"pastPeers,omitempty"`
+}
+
+// Node is one member of the cluster.
+type Node struct {
+	PeerAddress   string `json:"peerAddress"`
+	ClientAddress string `json:"clientAddress,omitempty"`
+	// Incarnation is the node's Raft id. It lasts as long as the node's Raft
+	// state does, and is 0 for a node that was added and has not started yet.
+	Incarnation uint64 `json:"incarnation,omitempty"`
+	// Session is the index at which the node's latest process registered.
+	Session uint64 `json:"session,omitempty"`
+	Live    bool   `json:"live,omitempty"`
+	// Newcomer marks an added node that has yet to get its share of replicas.
+	Newcomer bool `json:"newcomer,omitempty"`
+}
+
+// Topic is a topic's settings and placement.
+type Topic struct {
+	ID     string       `json:"id"`
+	Config topic.Config `json:"config"`
+	// Revision is the index of the entry that last set Config.
+	Revision uint64 `json:"revision"`
+	// Relaxed says that the topic has at some time acknowledged before syncing.
+	Relaxed    bool        `json:"relaxed,omitempty"`
+	Partitions []Partition `json:"partitions"`
+}
+
+// Position is how far a replica's log goes.
+type Position struct {
+	Epoch int32 `json:"epoch,omitempty"` // of the last message held
+	End   int64 `json:"end,omitempty"`
+}
+
+// NodeIDs returns the ids of all nodes, in order.
+func (s *State) NodeIDs() []int { return slices.Sorted(maps.Keys(s.Nodes)) }
+
+// TopicNames returns the names of all topics, in order.
+func (s *State) TopicNames() []string { return slices.Sorted(maps.Keys(s.Topics)) }
+
+// Incarnations returns the Raft ids that should make up the Raft group.
+func (s *State) Incarnations() []uint64 {
+	var incarnations []uint64
+	for _, id := range s.started() {
+		incarnations = append(incarnations, s.Nodes[id].Incarnation)
+	}
+	return incarnations
+}
+
+// NodeOf returns the node that has the incarnation, or [NoNode].
+func (s *State) NodeOf(incarnation uint64) int {
+	for id, node := range s.Nodes {
+		if node.Incarnation == incarnation && incarnation != 0 {
+			return id
+		}
+	}
+	return NoNode
+}
+
+// WithDefaults fills in the replication settings that config leaves open:
+// three replicas of which two must be in sync, or as many as there are nodes.
+func (s *State) WithDefaults(config topic.Config) topic.Config {
+	if config.Replicas == 0 {
+		config.Replicas = max(min(3, len(s.started())), config.MinInSync)
+	}
+	if config.MinInSync == 0 {
+		config.MinInSync = (config.Replicas + 1) / 2
+	}
+	return config
+}
+
+// started returns, in order, the nodes that have ever run.
+func (s *State) started() []int {
+	return slices.DeleteFunc(s.NodeIDs(), func(id int) bool { return s.Nodes[id].Incarnation == 0 })
+}
+
+// Internal reports whether a topic is one of the cluster's own.
+func Internal(name string) bool { return strings.HasPrefix(name, "__") }
+
+func (s *State) live(id int) bool { return s.Nodes[id].Live }

@@ -1,0 +1,174 @@
+package metadata
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/furrow/furrow/fault"
+	"github.com/furrow/furrow/topic"
+)
+
+// CreateTopic makes a topic and places its partitions. The proposer resolves
+// Config, so that a release with other defaults applies the entry alike.
+type CreateTopic struct {
+	Name   string       `json:"name"`
+	ID     string       `json:"id"`
+	Config topic.Config `json:"config"`
+}
+
+// AlterTopic replaces the settings that a topic had at Revision. It adds
+// partitions, and adds or drops replicas, to match.
+type AlterTopic struct {
+	Name     string       `json:"name"`
+	Revision uint64       `json:"revision"`
+	Config   topic.Config `json:"config"`
+}
+
+// DeleteTopic removes a topic.
+type DeleteTopic struct {
+	Name string `json:"name"`
+}
+
+// Adopted is a topic that a cluster's first node brings with it.
+type Adopted struct {
+	CreateTopic
+	// Epoch is the highest leader epoch of any of its partitions.
+	Epoch int32
+}
+
+// FirstIndex is the index of the state that [Found] returns.
+const FirstIndex = 1
+
+// Found returns a new cluster's first state. The founder holds the adopted
+// topics, which are given the default number of replicas.
+func Found(cluster string, nodes map[int]Node, founder int, adopted []Adopted) (*State, error) {
+	d := &draft{State: State{Cluster: cluster, Index: FirstIndex, Nodes: nodes, Topics: map[string]*Topic{}}, base: &State{}}
+	defaults := d.WithDefaults(topic.Config{})
+	for _, a := range adopted {
+		a.Config.Replicas, a.Config.MinInSync = defaults.Replicas, defaults.MinInSync
+		if err := d.checkNewTopic(&a.CreateTopic); err != nil {
+			return nil, err
+		}
+		t := &Topic{ID: a.ID, Config: a.Config, Revision: d.Index, Relaxed: a.Config.Sync != topic.SyncAlways}
+		for _, replicas := range d.place(a.Config.Partitions, a.Config.Replicas, nil) {
+			p := Partition{Replicas: replicas, Epoch: a.Epoch + 1, Eligible: []int{founder}, Created: d.Index}
+			if !slices.Contains(replicas, founder) {
+				p.Replicas, p.Leaving = append(replicas, founder), []int{founder}
+			}
+			t.Partitions = append(t.Partitions, p)
+		}
+		d.Topics[a.Name] = t
+	}
+	return &d.State, nil
+}
+
+func (d *draft) createTopic(c *CreateTopic) error {
+	if err := d.checkNewTopic(c); err != nil {
+		return err
+	}
+	d.Topics[c.Name] = &Topic{ID: c.ID}
+	d.configure(c.Name, c.Config)
+	return nil
+}
+
+func (d *draft) checkNewTopic(c *CreateTopic) error {
+	topics := 0
+	for name := range d.Topics {
+		if !Internal(name) {
+			topics++
+		}
+		switch {
+		case name == c.Name:
+			return fmt.Errorf("topic %q: %w", name, fault.ErrTopicExists)
+		case strings.EqualFold(name, c.Name):
+			return fmt.Errorf("topic %q: %w: it differs from %q only in letter case", c.Name, fault.ErrInvalid, name)
+		}
+	}
+	if topics >= MaxTopics && !Internal(c.Name) {
+		return fmt.Errorf("topic %q: %w: a cluster has at most %d topics", c.Name, fault.ErrTooLarge, MaxTopics)
+	}
+	return d.checkConfig(c.Name, 0, c.Config)
+}
+
+func (d *draft) alterTopic(c *AlterTopic) error {
+	t, err := d.topic(c.Name)
+	if err != nil {
+		return err
+	}
+	if t.Revision != c.Revision {
+		return fmt.Errorf("topic %q: %w: its settings have changed meanwhile", c.Name, fault.ErrConflict)
+	}
+	if err := d.checkConfig(c.Name, len(t.Partitions), c.Config); err != nil {
+		return err
+	}
+	d.configure(c.Name, c.Config)
+	return nil
+}
+
+func (d *draft) checkConfig(name string, partitions int, config topic.Config) error {
+	total := config.Partitions - partitions
+	for other, t := range d.Topics {
+		if !Internal(other) {
+			total += len(t.Partitions)
+		}
+	}
+	switch nodes := len(d.started()); {
+	case config.Replicas > nodes:
+		return fmt.Errorf("topic %q: %w: %d replicas need as many nodes, and the cluster has %d",
+			name, tooFewNodes{}, config.Replicas, nodes)
+	case config.MinInSync < 1 || config.MinInSync > config.Replicas:
+		return fmt.Errorf("topic %q: %w: %d in sync out of %d replicas", name, fault.ErrInvalid, config.MinInSync, config.Replicas)
+	case config.Partitions < max(1, partitions):
+		return fmt.Errorf("topic %q: %w: partitions cannot go from %d to %d", name, fault.ErrInvalid, partitions, config.Partitions)
+	case total > MaxPartitions && !Internal(name):
+		return fmt.Errorf("topic %q: %w: a cluster has at most %d partitions, and this makes %d", name, fault.ErrTooLarge, MaxPartitions, total)
+	}
+	return nil
+}
+
+// tooFewNodes is an invalid argument for which Kafka has a code of its own.
+type tooFewNodes struct{}
+
+func (tooFewNodes) Error() string   { return "more replicas than nodes" }
+func (tooFewNodes) Unwrap() []error { return []error{fault.ErrInvalid, fault.ErrNotEnoughReplicas} }
+
+// configure brings a topic's partitions in line with its new settings.
+func (d *draft) configure(name string, config topic.Config) {
+	t := d.edit(name)
+	before := t.Config
+	t.Config, t.Revision = config, d.Index
+	t.Relaxed = t.Relaxed || config.Sync != topic.SyncAlways
+	if config.Replicas != before.Replicas || config.MinInSync != before.MinInSync {
+		load := d.load(t)
+		for index := range t.Partitions {
+			d.change(name, index, func(p *Partition) { d.resize(p, config.Replicas, load) })
+		}
+	}
+	for _, replicas := range d.place(config.Partitions-len(t.Partitions), config.Replicas, t) {
+		// An empty log is complete on every replica.
+		p := Partition{Replicas: replicas, Created: d.Index}
+		for _, node := range replicas {
+			if d.live(node) {
+				p.InSync = with(p.InSync, node)
+			} else {
+				p.Eligible = with(p.Eligible, node)
+			}
+		}
+		p.settle(config.MinInSync, d.live)
+		t.Partitions = append(t.Partitions, p)
+	}
+}
+
+func (d *draft) deleteTopic(c *DeleteTopic) error {
+	_, err := d.topic(c.Name)
+	delete(d.Topics, c.Name)
+	return err
+}
+
+func (s *State) topic(name string) (*Topic, error) {
+	if t := s.Topics[name]; t != nil {
+		return t, nil
+	}
+	return nil, fmt.Errorf("topic %q: %w", name, fault.ErrUnknownTopic)
+}
