@@ -59,7 +59,7 @@ type Decoder struct {
 // Reset starts on data. Records below the offset from are passed over, whole
 // entries of them without being decompressed.
 func (d *Decoder) Reset(data []byte, from int64) {
-	d.reader = batch.Reader{}
+	d.reader.Stop()
 	d.rest, d.from, d.sizeBytes, d.err = data, from, len(data), nil
 	if cap(d.expanded) > maxKeptBytes {
 		d.expanded = nil
@@ -72,17 +72,32 @@ func (d *Decoder) Reset(data []byte, from int64) {
 // Next sets every field of r to the next record, and reports whether there was
 // one. After false, see [Decoder.Err].
 func (d *Decoder) Next(r *Record) bool {
+	if d.reader.Done() && !d.nextBatch() {
+		return false
+	}
+	key, value, offset, millis, ok := d.reader.NextShort()
+	if !ok {
+		return d.nextAny(r)
+	}
+	r.Topic, r.Partition, r.Offset = d.Topic, d.Partition, offset
+	r.Key, r.Value, r.Headers = key, value, nil
+	r.Timestamp = d.timeOf(millis)
+	return true
+}
+
+func (d *Decoder) nextAny(r *Record) bool {
 	for !d.reader.Next() {
+		if err := d.reader.Err(); err != nil {
+			return d.fail(err)
+		}
 		if !d.nextBatch() {
 			return false
 		}
 	}
 	stored := &d.reader.Record
-	if stored.Timestamp+1 != d.shiftedMillis {
-		d.setTimestamp(stored.Timestamp)
-	}
 	r.Topic, r.Partition, r.Offset = d.Topic, d.Partition, stored.Offset
-	r.Key, r.Value, r.Headers, r.Timestamp = stored.Key, stored.Value, nil, d.timestamp
+	r.Key, r.Value, r.Headers = stored.Key, stored.Value, nil
+	r.Timestamp = d.timeOf(stored.Timestamp)
 	if stored.Headers.Len() > 0 {
 		r.Headers = d.readHeaders(&stored.Headers)
 	}
@@ -93,7 +108,15 @@ func (d *Decoder) Next(r *Record) bool {
 // fault.ErrCorrupt, or fault.ErrTooLarge for an entry that expands too far.
 func (d *Decoder) Err() error { return d.err }
 
-func (d *Decoder) setTimestamp(millis int64) {
+func (d *Decoder) timeOf(millis int64) time.Time {
+	if millis+1 != d.shiftedMillis {
+		d.convert(millis)
+	}
+	return d.timestamp
+}
+
+//go:noinline
+func (d *Decoder) convert(millis int64) {
 	d.shiftedMillis, d.timestamp = millis+1, time.Time{}
 	if millis != batch.NoTimestamp {
 		d.timestamp = time.UnixMilli(millis)
@@ -101,9 +124,6 @@ func (d *Decoder) setTimestamp(millis int64) {
 }
 
 func (d *Decoder) nextBatch() bool {
-	if err := d.reader.Err(); err != nil {
-		return d.fail(err)
-	}
 	for len(d.rest) > 0 {
 		d.position = d.sizeBytes - len(d.rest)
 		b, rest, err := batch.Split(d.rest)
@@ -125,7 +145,7 @@ func (d *Decoder) nextBatch() bool {
 		}
 		d.named = batch.IsNamed(b.ProducerID())
 		d.reader.Reset(b, expanded)
-		if d.from > 0 {
+		if d.reader.Before(d.from) {
 			d.reader.SkipTo(d.from)
 		}
 		return true
@@ -135,7 +155,8 @@ func (d *Decoder) nextBatch() bool {
 
 func (d *Decoder) fail(err error) bool {
 	d.err = fmt.Errorf("message: entry at byte %d: %w", d.position, err)
-	d.reader, d.rest = batch.Reader{}, nil
+	d.reader.Stop()
+	d.rest = nil
 	return false
 }
 

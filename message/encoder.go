@@ -37,6 +37,13 @@ func (e *Encoder) Reset(encoding Encoding, firstOffset int64, now time.Time) {
 // Add copies m into the run. It fails as [Encoding.Check] does, or with
 // [fault.ErrTooLarge] when the run would pass 128 MiB, and then changes nothing.
 func (e *Encoder) Add(m *Message) error {
+	if e.ready && len(m.Headers) == 0 && m.Timestamp == (time.Time{}) {
+		return e.builder.Add(e.nowMillis, m.Key, m.Value, &e.headers)
+	}
+	return e.addChecked(m)
+}
+
+func (e *Encoder) addChecked(m *Message) error {
 	if !e.ready {
 		if e.err != nil {
 			return e.err

@@ -30,7 +30,10 @@ func (w *Builder) Reset(magic int8, codec Codec, firstOffset int64) {
 	w.magic, w.codec, w.firstOffset, w.count = magic, codec, firstOffset, 0
 	w.plain = w.plain[:0]
 	if magic == 2 {
-		w.plain = slices.Grow(w.plain, HeaderBytes)[:HeaderBytes]
+		if cap(w.plain) < HeaderBytes {
+			w.plain = make([]byte, HeaderBytes)
+		}
+		w.plain = w.plain[:HeaderBytes]
 	}
 }
 
@@ -45,12 +48,69 @@ func (w *Builder) Size() int {
 	return len(w.plain)
 }
 
+// A record with a smaller payload has a length that is a short varint, and with
+// shortSlackBytes to spare its fields can be written a word at a time.
+const (
+	shortPayloadBytes = shortLimit/2 - 16
+	shortSlackBytes   = 16
+)
+
 // Add appends a record, or changes nothing. Magic 0 and 1 take no headers, and
 // magic 0 no timestamp.
+//
+// This is the hottest loop of a write. The usual record, small and close in
+// time to the first, has its fields put together in registers.
 func (w *Builder) Add(timestamp int64, key, value []byte, headers *Headers) error {
 	if w.count == 0 {
 		w.baseTimestamp, w.maxTimestamp = timestamp, timestamp
 	}
+	timeDelta, offsetDelta := zigzag(timestamp-w.baseTimestamp), uint64(w.count)<<1
+	payloadBytes := uint64(len(key)) + uint64(len(value)) + uint64(len(headers.data))
+	at := len(w.plain)
+	if w.magic != 2 || payloadBytes > shortPayloadBytes || timeDelta|offsetDelta>>7|uint64(headers.count)<<8 >= shortLimit ||
+		at+int(payloadBytes)+shortSlackBytes > min(cap(w.plain), MaxBytes) {
+		return w.addAny(timestamp, key, value, headers)
+	}
+	w.count++
+	if timestamp > w.maxTimestamp {
+		w.maxTimestamp = timestamp
+	}
+
+	// The fields before the key, last first. They take at most 8 bytes.
+	front, frontBytes := prependShort(lengthOf(key), 0, 0)
+	if offsetDelta < shortLimit {
+		front, frontBytes = prependShort(offsetDelta, front, frontBytes)
+	} else {
+		front, frontBytes = prependShort(offsetDelta>>7, front, frontBytes)
+		front, frontBytes = front<<8|offsetDelta&0x7f|0x80, frontBytes+1
+	}
+	front, frontBytes = prependShort(timeDelta, front, frontBytes)
+	front, frontBytes = front<<8, frontBytes+1 // the attributes
+	middle, middleBytes := prependShort(lengthOf(value), 0, 0)
+	length := frontBytes + middleBytes + 1 + int(payloadBytes)
+	prefix, prefixBytes := prependShort(uint64(length)<<1, 0, 0)
+
+	w.plain = w.plain[:at+prefixBytes+length]
+	data := w.plain[at:cap(w.plain)]
+	binary.LittleEndian.PutUint16(data, uint16(prefix))
+	binary.LittleEndian.PutUint64(data[prefixBytes:prefixBytes+8], front)
+	keyAt := prefixBytes + frontBytes
+	valueAt := keyAt + len(key) + middleBytes
+	binary.LittleEndian.PutUint16(data[valueAt-middleBytes:valueAt-middleBytes+2], uint16(middle))
+	data[valueAt+len(value)] = byte(headers.count << 1)
+	if len(key) == 0 && headers.count == 0 {
+		copy(data[valueAt:], value) // with nothing to keep across the call
+		return nil
+	}
+	copy(data[keyAt:], key)
+	copy(data[valueAt:], value)
+	if headers.count > 0 {
+		copy(data[valueAt+len(value)+1:], headers.data)
+	}
+	return nil
+}
+
+func (w *Builder) addAny(timestamp int64, key, value []byte, headers *Headers) error {
 	// Bounding this first keeps the sums below within 32 bits.
 	payloadBytes := uint64(len(key)) + uint64(len(value)) + uint64(len(headers.data))
 	if payloadBytes > MaxBytes {
@@ -60,36 +120,23 @@ func (w *Builder) Add(timestamp int64, key, value []byte, headers *Headers) erro
 		return w.addLegacy(timestamp, key, value)
 	}
 	timeDelta, offsetDelta := zigzag(timestamp-w.baseTimestamp), uint64(w.count)<<1
-	keyLength, valueLength, headerCount := lengthOf(key), lengthOf(value), uint64(headers.count)<<1
-	length := 1 + varintBytes(timeDelta) + varintBytes(offsetDelta) + varintBytes(keyLength) +
-		varintBytes(valueLength) + varintBytes(headerCount) + int(payloadBytes)
-	at := len(w.plain)
-	end := at + varintBytes(uint64(length)<<1) + length
+	headerCount := uint64(headers.count) << 1
+	length := 1 + varintBytes(timeDelta) + varintBytes(offsetDelta) + varintBytes(lengthOf(key)) +
+		varintBytes(lengthOf(value)) + varintBytes(headerCount) + int(payloadBytes)
+	end := len(w.plain) + varintBytes(uint64(length)<<1) + length
 	if end > MaxBytes {
 		return errBatchFull
 	}
-	if end > cap(w.plain) {
-		w.grow(end)
+	if end+shortSlackBytes > cap(w.plain) {
+		w.grow(end + shortSlackBytes)
 	}
-	w.plain = w.plain[:end]
+	data := append(binary.AppendUvarint(w.plain, uint64(length)<<1), 0)
+	data = binary.AppendUvarint(binary.AppendUvarint(data, timeDelta), offsetDelta)
+	data = append(binary.AppendUvarint(data, lengthOf(key)), key...)
+	data = append(binary.AppendUvarint(data, lengthOf(value)), value...)
+	w.plain = append(binary.AppendUvarint(data, headerCount), headers.data...)
 	w.maxTimestamp = max(w.maxTimestamp, timestamp)
 	w.count++
-
-	data := w.plain
-	at = putVarint(data, at, uint64(length)<<1)
-	data[at] = 0
-	at = putVarint(data, at+1, timeDelta)
-	at = putVarint(data, at, offsetDelta)
-	at = putVarint(data, at, keyLength)
-	if len(key) > 0 {
-		at += copy(data[at:], key)
-	}
-	at = putVarint(data, at, valueLength)
-	at += copy(data[at:], value)
-	at = putVarint(data, at, headerCount)
-	if headerCount > 0 {
-		copy(data[at:], headers.data)
-	}
 	return nil
 }
 

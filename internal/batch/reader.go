@@ -27,15 +27,15 @@ type Reader struct {
 // Reset starts on b. If b is compressed, expanded is what [Batch.Expand] gave.
 func (r *Reader) Reset(b Batch, expanded []byte) {
 	r.at, r.left, r.err = 0, 0, nil
-	r.magic, r.logAppendTime = b.Magic(), b.LogAppendTime()
-	if r.magic != 2 {
+	if b.Magic() != 2 {
 		r.resetLegacy(b, expanded)
 		return
 	}
-	r.body = b[HeaderBytes:]
-	if b.Compressed() {
-		r.body = expanded
+	r.magic, r.logAppendTime = 2, b.LogAppendTime()
+	if !b.Compressed() {
+		expanded = b[HeaderBytes:]
 	}
+	r.body = expanded
 	r.left = b.Count()
 	r.baseOffset = b.int64At(0)
 	r.lowestDelta, r.lastDelta = 0, int64(b.int32At(atLastOffsetDelta))
@@ -47,6 +47,57 @@ func (r *Reader) Reset(b Batch, expanded []byte) {
 
 // Err returns the damage that made Next stop, if any.
 func (r *Reader) Err() error { return r.err }
+
+// NextShort is the hottest loop of a read. It takes the next record only if it
+// is of the usual kind: magic 2, under 8 KiB, close in time to the first and
+// without headers. Otherwise it changes nothing, and Next decides. It returns
+// the fields in registers, and leaves Record alone.
+func (r *Reader) NextShort() (key, value []byte, offset, timestamp int64, ok bool) {
+	// Every field up to the key lies within this many bytes.
+	const frontBytes = 10
+	data := r.body[r.at:]
+	if r.left <= 0 || len(data) < frontBytes {
+		return nil, nil, 0, 0, false
+	}
+	length, at := readShort(data, 0)
+	end := at + length>>1
+	timeDelta, at := readShort(data, at+1)
+	codedDelta, at := readShort(data, at)
+	if codedDelta >= shortLimit {
+		codedDelta, at = codedDelta-shortLimit|int(data[at])<<14, at+1
+	}
+	keyLength, at := readShort(data, at)
+	delta := int64(codedDelta >> 1)
+	if length|timeDelta|codedDelta>>7|keyLength >= shortLimit || (length|codedDelta)&1 != 0 ||
+		delta < r.lowestDelta || delta > r.lastDelta {
+		return nil, nil, 0, 0, false
+	}
+	keyEnd := at + keyLength>>1
+	if end > len(data) || keyEnd+2 > end {
+		return nil, nil, 0, 0, false
+	}
+	if keyLength&1 == 0 {
+		key = data[at:keyEnd:keyEnd]
+	} else if keyLength != nullLength {
+		return nil, nil, 0, 0, false
+	}
+	valueLength, at := readShort(data, keyEnd)
+	if valueLength&(1|shortLimit) != 0 || at+valueLength>>1 != end-1 || data[end-1] != 0 {
+		return nil, nil, 0, 0, false
+	}
+	r.at, r.lowestDelta, r.left = r.at+end, delta+1, r.left-1
+	timestamp = r.baseTimestamp
+	if !r.logAppendTime {
+		timestamp += unzigzag(uint64(timeDelta))
+	}
+	return key, data[at : end-1 : end-1], r.baseOffset + delta, timestamp, true
+}
+
+// Done reports whether the batch has been read to its end, without damage.
+func (r *Reader) Done() bool { return r.left <= 0 && r.at == len(r.body) && r.err == nil }
+
+// Stop ends the batch, and lets go of it.
+func (r *Reader) Stop() { r.stop(nil) }
 
 // Next moves to the next record, and reports whether there is one.
 func (r *Reader) Next() bool {
@@ -115,6 +166,9 @@ func (r *Reader) nextOther() bool {
 	return r.nextLegacy()
 }
 
+// Before reports whether the batch may hold records below offset.
+func (r *Reader) Before(offset int64) bool { return r.baseOffset < offset }
+
 // SkipTo passes over the records below offset, reading only their lengths and
 // offsets. It stops short of anything odd, for Next to report.
 func (r *Reader) SkipTo(offset int64) {
@@ -151,6 +205,7 @@ func (r *Reader) stop(err error) { r.body, r.at, r.left, r.err = nil, 0, 0, err 
 
 // resetLegacy leaves body as a run of whole messages with sound lengths.
 func (r *Reader) resetLegacy(b Batch, expanded []byte) {
+	r.magic, r.logAppendTime = b.Magic(), b.LogAppendTime()
 	r.Record.Headers = Headers{}
 	r.body, r.baseOffset, r.baseTimestamp = b, 0, b.MaxTimestamp()
 	if !b.Compressed() {

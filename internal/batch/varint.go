@@ -51,15 +51,25 @@ func lengthOf(data []byte) uint64 {
 	return uint64(len(data)) << 1
 }
 
-// varintBytes divides the bit count by 7, rounding up, without a division.
-func varintBytes(v uint64) int { return (9*bits.Len64(v) + 64) >> 6 }
+func varintBytes(v uint64) int { return (bits.Len64(v|1) + 6) / 7 }
 
-func putVarint(data []byte, at int, v uint64) int {
-	for v >= 0x80 {
-		data[at] = byte(v) | 0x80
-		v >>= 7
-		at++
+// A short varint has one or two bytes, and so a value below shortLimit.
+const shortLimit = 1 << 14
+
+// readShort returns the short varint at data[at], and the position after it. A
+// longer one gives shortLimit or more.
+func readShort(data []byte, at int) (int, int) {
+	first := int(data[at])
+	if first < 0x80 {
+		return first, at + 1
 	}
-	data[at] = byte(v)
-	return at + 1
+	return first&0x7f | int(data[at+1])<<7, at + 2
+}
+
+// prependShort puts a short varint before the size little-endian bytes of word.
+func prependShort(v, word uint64, size int) (uint64, int) {
+	if v < 0x80 {
+		return word<<8 | v, size + 1
+	}
+	return word<<16 | v>>7<<8 | v&0x7f | 0x80, size + 2
 }

@@ -1,0 +1,82 @@
+package batch
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+)
+
+// The fast paths are checked against the general ones, around each size at
+// which a varint grows.
+func TestShortPathsAgreeWithTheGeneralOnes(t *testing.T) {
+	edge := rapid.Custom(func(t *rapid.T) int {
+		return rapid.SampledFrom([]int{0, 50, 60, 8170, 8185, 1<<20 - 8}).Draw(t, "near") + rapid.IntRange(0, 12).Draw(t, "plus")
+	})
+	field := func(t *rapid.T) []byte {
+		size := edge.Draw(t, "size") % 10_000
+		if size == 1 {
+			return nil
+		}
+		data := make([]byte, size)
+		for i := range data {
+			data[i] = byte(size + i)
+		}
+		return data
+	}
+	fast, general := Builder{plain: make([]byte, 1<<20)}, Builder{}
+	rapid.Check(t, func(t *rapid.T) {
+		fast.Reset(2, None, 0)
+		general.Reset(2, None, 0)
+		for range 8 {
+			timestamp, key, value := int64(edge.Draw(t, "time")), field(t), field(t)
+			var headers Headers
+			for range rapid.SampledFrom([]int{0, 0, 0, 1, 63, 64}).Draw(t, "headers") {
+				headers.Add("h", nil)
+			}
+			require.NoError(t, fast.Add(timestamp, key, value, &headers))
+			general.baseTimestamp = fast.baseTimestamp
+			require.NoError(t, general.addAny(timestamp, key, value, &headers))
+			fast.count = max(fast.count, edge.Draw(t, "offset"))
+			general.count = fast.count
+		}
+		require.Equal(t, general.plain[HeaderBytes:], fast.plain[HeaderBytes:])
+		data, err := fast.Finish()
+		require.NoError(t, err)
+		Batch(data).putInt32(atCount, 8)
+		require.NoError(t, readBothWays(t, data))
+	})
+}
+
+func readBothWays(t require.TestingT, b Batch) error {
+	var general Reader
+	for general.Reset(b, nil); ; {
+		fast := general
+		key, value, offset, timestamp, short := fast.NextShort()
+		if !general.Next() {
+			require.False(t, short)
+			return general.Err()
+		}
+		if short {
+			require.Equal(t, general.Record, Record{Offset: offset, Timestamp: timestamp, Key: key, Value: value})
+			fast.Record = general.Record
+			require.Equal(t, general, fast)
+		}
+	}
+}
+
+func FuzzShortRecords(f *testing.F) {
+	var builder Builder
+	builder.Reset(2, None, 0)
+	for i := range 4 {
+		require.NoError(f, builder.Add(int64(i*70), make([]byte, i), make([]byte, i*30), new(Headers)))
+	}
+	data, err := builder.Finish()
+	require.NoError(f, err)
+	f.Add(data)
+	f.Fuzz(func(t *testing.T, data []byte) {
+		if len(data) >= HeaderBytes && Batch(data).Magic() == 2 {
+			_ = readBothWays(t, data)
+		}
+	})
+}
