@@ -1,0 +1,118 @@
+// Package kafkaconfig spells a [topic.Config] as the names and values of
+// Kafka's admin requests: Kafka's own names where it has them, and names under
+// [Prefix] for the rest. Partitions and Replicas have no name, because those
+// requests carry them in fields of their own.
+package kafkaconfig
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/furrow/furrow/fault"
+	"github.com/furrow/furrow/topic"
+)
+
+const (
+	// Prefix begins every name that Kafka itself does not know.
+	Prefix = "furrow."
+	// TopicID names the topic's id, which can be described but not set.
+	TopicID = Prefix + "topic.id"
+)
+
+// Entry is one setting of a topic.
+type Entry struct {
+	Name, Value string
+	// Default says that a topic which leaves the setting out gets this value.
+	Default bool
+}
+
+type setting struct {
+	name string
+	field
+}
+
+// settings binds each name to its field of c.
+func settings(c *topic.Config) []setting {
+	return []setting{
+		{"cleanup.policy", cleanupPolicy(c)},
+		{"compression.type", compression(&c.Compression)},
+		{"delete.retention.ms", millis(&c.TombstoneTime)},
+		{"max.message.bytes", count(&c.MaxMessageBytes)},
+		{"message.format.version", format(&c.Format)},
+		{"message.timestamp.type", either(&c.LogAppendTime, "CreateTime", "LogAppendTime")},
+		{"min.insync.replicas", count(&c.MinInSync)},
+		{"retention.bytes", orUnlimited(count(&c.RetentionBytes))},
+		{"retention.ms", orUnlimited(millis(&c.RetentionTime))},
+		{"segment.bytes", count(&c.SegmentBytes)},
+		{"segment.ms", millis(&c.SegmentAge)},
+		{Prefix + "drop.consumed", either(&c.DropConsumed, "false", "true")},
+		{Prefix + "drop.oldest", either(&c.DropOldest, "false", "true")},
+		{Prefix + "partitioner", partitioner(&c.Partitioner)},
+		{Prefix + "sync", syncMode(&c.Sync)},
+		{Prefix + "sync.interval.ms", millis(&c.SyncInterval)},
+	}
+}
+
+// Encode returns the settings of c that are not zero.
+func Encode(c topic.Config) map[string]string {
+	values := map[string]string{}
+	for _, s := range settings(&c) {
+		if !s.isZero() {
+			values[s.name] = s.get()
+		}
+	}
+	return values
+}
+
+// Describe returns every setting of c, which must be resolved.
+func Describe(c topic.Config) []Entry {
+	// The replica count of a resolved config cannot be refused.
+	plain, _ := topic.Config{Replicas: c.Replicas}.Resolve()
+	defaults := settings(&plain)
+	entries := make([]Entry, len(defaults))
+	for i, s := range settings(&c) {
+		entries[i] = Entry{Name: s.name, Value: s.get(), Default: s.get() == defaults[i].get()}
+	}
+	return entries
+}
+
+// Known reports whether [Set] takes name.
+func Known(name string) bool {
+	_, err := find(&topic.Config{}, name)
+	return err == nil
+}
+
+// Set changes one setting of c. Its error matches [fault.ErrInvalid]. Ranges
+// and combinations are left to [topic.Config.Resolve].
+func Set(c *topic.Config, name, value string) error {
+	s, err := find(c, name)
+	if err != nil {
+		return err
+	}
+	if err := s.set(strings.ToLower(strings.TrimSpace(value))); err != nil {
+		return fmt.Errorf("%w: %s is %.80q: %w", fault.ErrInvalid, name, value, err)
+	}
+	return nil
+}
+
+// Reset gives one setting of c its default again.
+func Reset(c *topic.Config, name string) error {
+	s, err := find(c, name)
+	if err == nil {
+		s.reset()
+	}
+	return err
+}
+
+func find(c *topic.Config, name string) (setting, error) {
+	if name == TopicID {
+		return setting{}, fmt.Errorf("%w: %s is read-only", fault.ErrInvalid, name)
+	}
+	all := settings(c)
+	index := slices.IndexFunc(all, func(s setting) bool { return s.name == name })
+	if index < 0 {
+		return setting{}, fmt.Errorf("%w: Furrow has no topic setting %.80q", fault.ErrInvalid, name)
+	}
+	return all[index], nil
+}
