@@ -1,0 +1,300 @@
+package classic
+
+import (
+	"bytes"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+)
+
+// Group is one group. It is not safe for concurrent use.
+type Group struct {
+	quota      *Quota
+	state      State
+	generation int32
+	protocol   string
+	members    []*member // oldest first; the first one leads
+	byID       map[string]*member
+	byInstance map[string]*member
+	offers     map[string]int // how many members offer each protocol
+	phaseEnd   time.Time      // when Preparing or Completing stops waiting
+}
+
+type member struct {
+	Join
+	assignment []byte
+	sessionEnd time.Time
+	// A parked member cannot send heartbeats, so its session stands still
+	// while either of these is set.
+	onJoined func(Joined)
+	onSynced func(Synced)
+}
+
+// New returns an empty group.
+func New(quota *Quota) *Group {
+	return &Group{
+		quota: quota, state: Empty,
+		byID: map[string]*member{}, byInstance: map[string]*member{}, offers: map[string]int{},
+	}
+}
+
+// State returns where the group stands.
+func (g *Group) State() State { return g.state }
+
+// Join adds a member, or renews one, and answers once its generation is known.
+func (g *Group) Join(now time.Time, join Join, answer func(Joined)) {
+	m, err := g.admit(&join)
+	if err != nil {
+		answer(Joined{Err: err, Generation: -1})
+		return
+	}
+	unchanged := m != nil && slices.EqualFunc(m.Protocols, join.Protocols, func(a, b Protocol) bool {
+		return a.Name == b.Name && bytes.Equal(a.Metadata, b.Metadata)
+	})
+	leaderID := g.leaderID()
+	if m == nil {
+		m = &member{}
+		g.members = append(g.members, m)
+	} else {
+		m.refuse(now, supersededBy(&join))
+		g.index(m, -1)
+	}
+	m.Join = join
+	g.index(m, +1)
+	m.renew(now)
+
+	switch {
+	case unchanged && g.state == Completing && !join.New:
+		// The member missed its answer.
+		answer(g.joined(m))
+	case unchanged && g.state == Stable && (join.New || m.MemberID != leaderID):
+		// A restarted static leader is told its old id, so that it does not
+		// compute an assignment that nobody would use. A leader that joins
+		// under its own id has seen the topics change, and wants a rebalance.
+		answer(Joined{Generation: g.generation, Protocol: g.protocol, LeaderID: leaderID})
+	default:
+		m.onJoined = answer
+		g.rebalance(now)
+	}
+}
+
+func supersededBy(join *Join) error {
+	if join.New {
+		return kerr.FencedInstanceID
+	}
+	return kerr.RebalanceInProgress
+}
+
+// admit returns the member that join renews or replaces, if there is one, and
+// settles the quota. On an error nothing has changed.
+func (g *Group) admit(join *Join) (m *member, err error) {
+	if join.SessionTimeout < MinSessionTimeout || join.SessionTimeout > MaxSessionTimeout {
+		return nil, kerr.InvalidSessionTimeout
+	}
+	if join.RebalanceTimeout <= 0 {
+		join.RebalanceTimeout = join.SessionTimeout
+	}
+	join.RebalanceTimeout = min(join.RebalanceTimeout, MaxRebalanceTimeout)
+	if join.New {
+		m = g.byInstance[join.InstanceID]
+	} else if m, err = g.find(join.Identity); err != nil {
+		return nil, err
+	}
+	if !g.compatible(join, m) {
+		return nil, kerr.InconsistentGroupProtocol
+	}
+	growthBytes := join.sizeBytes()
+	if m != nil {
+		join.InstanceID = m.InstanceID
+		growthBytes = join.sizeBytes() - m.sizeBytes()
+	}
+	if m == nil && len(g.members) == MaxMembers || !g.quota.take(growthBytes) {
+		return nil, kerr.GroupMaxSizeReached
+	}
+	return m, nil
+}
+
+// compatible reports whether join shares a protocol with all members but self.
+func (g *Group) compatible(join *Join, self *member) bool {
+	if join.ProtocolType == "" || len(join.Protocols) > MaxProtocols {
+		return false
+	}
+	others := len(g.members)
+	if self != nil {
+		others--
+	}
+	if others > 0 && join.ProtocolType != g.members[0].ProtocolType {
+		return false
+	}
+	return slices.ContainsFunc(join.Protocols, func(p Protocol) bool {
+		offers := g.offers[p.Name]
+		if self != nil && self.offer(p.Name) >= 0 {
+			offers--
+		}
+		return offers == others
+	})
+}
+
+// Sync answers with the member's assignment, once the leader has sent them
+// all. The group copies what it keeps of assignments, which is by member id.
+func (g *Group) Sync(now time.Time, who Identity, generation int32, assignments map[string][]byte, answer func(Synced)) {
+	if err := g.Heartbeat(now, who, generation); err != nil {
+		answer(Synced{Err: err})
+		return
+	}
+	m := g.byID[who.MemberID]
+	if g.state == Stable {
+		answer(Synced{Assignment: m.assignment})
+		return
+	}
+	m.refuse(now, kerr.RebalanceInProgress)
+	m.onSynced = answer
+	if m.MemberID == g.leaderID() {
+		g.assign(now, assignments)
+	}
+}
+
+// Heartbeat renews a member's session. Its error tells the member to join again.
+func (g *Group) Heartbeat(now time.Time, who Identity, generation int32) error {
+	m, err := g.current(who, generation)
+	if err != nil {
+		return err
+	}
+	m.renew(now)
+	if g.state == Preparing {
+		return kerr.RebalanceInProgress
+	}
+	return nil
+}
+
+// CheckCommit says whether a member may commit offsets. While the group is
+// Preparing it still owns its partitions, and that is when it must commit.
+func (g *Group) CheckCommit(now time.Time, who Identity, generation int32) error {
+	m, err := g.current(who, generation)
+	if err != nil {
+		return err
+	}
+	if g.state == Completing {
+		return kerr.RebalanceInProgress
+	}
+	m.renew(now)
+	return nil
+}
+
+// Leave removes a member. A static one may be named by its instance id alone.
+func (g *Group) Leave(now time.Time, who Identity) error {
+	if static := g.byInstance[who.InstanceID]; static != nil && who.MemberID == "" {
+		who.MemberID = static.MemberID
+	}
+	m, err := g.find(who)
+	if err != nil {
+		return err
+	}
+	g.remove(now, kerr.UnknownMemberID, func(other *member) bool { return other == m })
+	g.rebalance(now)
+	return nil
+}
+
+// Close removes every member, and answers the parked ones with reason.
+func (g *Group) Close(now time.Time, reason error) {
+	g.remove(now, reason, func(*member) bool { return true })
+	g.rebalance(now)
+}
+
+// Describe returns the group's state and members.
+func (g *Group) Describe() Description {
+	d := Description{State: g.state, Protocol: g.protocol, Members: make([]Member, len(g.members))}
+	for i, m := range g.members {
+		d.ProtocolType = m.ProtocolType
+		d.Members[i] = Member{Identity: m.Identity, ClientID: m.ClientID, ClientHost: m.ClientHost, Assignment: m.assignment}
+		if offer := m.offer(g.protocol); offer >= 0 {
+			d.Members[i].Metadata = m.Protocols[offer].Metadata
+		}
+	}
+	return d
+}
+
+func (g *Group) find(who Identity) (*member, error) {
+	if static := g.byInstance[who.InstanceID]; static != nil && static.MemberID != who.MemberID {
+		return nil, kerr.FencedInstanceID
+	}
+	m := g.byID[who.MemberID]
+	if m == nil {
+		return nil, kerr.UnknownMemberID
+	}
+	return m, nil
+}
+
+func (g *Group) current(who Identity, generation int32) (*member, error) {
+	m, err := g.find(who)
+	if err == nil && generation != g.generation {
+		return nil, kerr.IllegalGeneration
+	}
+	return m, err
+}
+
+func (g *Group) leaderID() string {
+	if len(g.members) == 0 {
+		return ""
+	}
+	return g.members[0].MemberID
+}
+
+// index enters m in the lookup tables, or with a sign of -1 takes it out.
+func (g *Group) index(m *member, sign int) {
+	for i, p := range m.Protocols {
+		if m.offer(p.Name) != i {
+			continue // a repeated name counts once
+		}
+		if g.offers[p.Name] += sign; g.offers[p.Name] == 0 {
+			delete(g.offers, p.Name)
+		}
+	}
+	if sign < 0 {
+		delete(g.byID, m.MemberID)
+		delete(g.byInstance, m.InstanceID)
+		return
+	}
+	g.byID[m.MemberID] = m
+	if m.InstanceID != "" {
+		g.byInstance[m.InstanceID] = m
+	}
+}
+
+func (g *Group) remove(now time.Time, reason error, doomed func(*member) bool) (removed bool) {
+	g.members = slices.DeleteFunc(g.members, func(m *member) bool {
+		if !doomed(m) {
+			return false
+		}
+		m.refuse(now, reason)
+		g.index(m, -1)
+		g.quota.take(-m.sizeBytes() - len(m.assignment))
+		removed = true
+		return true
+	})
+	return removed
+}
+
+func (m *member) offer(name string) int {
+	return slices.IndexFunc(m.Protocols, func(p Protocol) bool { return p.Name == name })
+}
+
+func (m *member) renew(now time.Time) { m.sessionEnd = now.Add(m.SessionTimeout) }
+
+func (m *member) parked() bool { return m.onJoined != nil || m.onSynced != nil }
+
+// refuse answers whatever m is parked on, and starts its session again.
+func (m *member) refuse(now time.Time, reason error) {
+	if !m.parked() {
+		return
+	}
+	if m.onJoined != nil {
+		m.onJoined(Joined{Err: reason, Generation: -1})
+	}
+	if m.onSynced != nil {
+		m.onSynced(Synced{Err: reason})
+	}
+	m.onJoined, m.onSynced = nil, nil
+	m.renew(now)
+}

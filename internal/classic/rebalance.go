@@ -1,0 +1,123 @@
+package classic
+
+import (
+	"bytes"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+)
+
+// Deadline returns when [Group.Tick] next has work. Heartbeat and CheckCommit
+// only ever move it later. It is zero for an empty group.
+func (g *Group) Deadline() time.Time {
+	var deadline time.Time
+	if g.state == Preparing || g.state == Completing {
+		deadline = g.phaseEnd
+	}
+	for _, m := range g.members {
+		if !m.parked() && (deadline.IsZero() || m.sessionEnd.Before(deadline)) {
+			deadline = m.sessionEnd
+		}
+	}
+	return deadline
+}
+
+// Tick removes the members whose session has ended, and those that a rebalance
+// has waited for too long.
+func (g *Group) Tick(now time.Time) {
+	overdue := g.state != Stable && !now.Before(g.phaseEnd)
+	if g.remove(now, kerr.UnknownMemberID, func(m *member) bool {
+		return !m.parked() && (overdue || !now.Before(m.sessionEnd))
+	}) {
+		g.rebalance(now)
+	}
+}
+
+// rebalance starts a rebalance unless one is gathering, and opens the next
+// generation if nobody is missing.
+func (g *Group) rebalance(now time.Time) {
+	if len(g.members) == 0 {
+		g.state, g.protocol = Empty, ""
+		return
+	}
+	if g.state != Preparing {
+		g.enter(now, Preparing)
+		for _, m := range g.members {
+			if m.onSynced != nil {
+				m.refuse(now, kerr.RebalanceInProgress)
+			}
+		}
+	}
+	if slices.ContainsFunc(g.members, func(m *member) bool { return m.onJoined == nil }) {
+		return
+	}
+	g.generation = max(g.generation+1, 1)
+	g.protocol = g.vote()
+	g.enter(now, Completing)
+	for _, m := range g.members {
+		g.quota.take(-len(m.assignment))
+		m.assignment = nil
+	}
+	for _, m := range g.members {
+		m.onJoined(g.joined(m))
+		m.onJoined = nil
+		m.renew(now)
+	}
+}
+
+// enter begins a phase that lasts as long as the most patient member asks.
+func (g *Group) enter(now time.Time, state State) {
+	var timeout time.Duration
+	for _, m := range g.members {
+		timeout = max(timeout, m.RebalanceTimeout)
+	}
+	g.state, g.phaseEnd = state, now.Add(timeout)
+}
+
+// vote picks, of the protocols that all members offer, the one that most of
+// them like best. Admission makes sure that there is one. The leader breaks a tie.
+func (g *Group) vote() (winner string) {
+	votes := map[string]int{}
+	for _, m := range g.members {
+		first := slices.IndexFunc(m.Protocols, func(p Protocol) bool { return g.offers[p.Name] == len(g.members) })
+		votes[m.Protocols[first].Name]++
+	}
+	most := 0
+	for _, p := range g.members[0].Protocols {
+		if votes[p.Name] > most {
+			winner, most = p.Name, votes[p.Name]
+		}
+	}
+	return winner
+}
+
+func (g *Group) joined(m *member) Joined {
+	answer := Joined{Generation: g.generation, Protocol: g.protocol, LeaderID: g.leaderID()}
+	if m.MemberID == answer.LeaderID {
+		answer.Members = g.Describe().Members
+	}
+	return answer
+}
+
+// assign hands out the leader's assignments, and ends the rebalance.
+func (g *Group) assign(now time.Time, assignments map[string][]byte) {
+	sizeBytes := 0
+	for _, m := range g.members {
+		sizeBytes += len(assignments[m.MemberID])
+	}
+	if !g.quota.take(sizeBytes) {
+		g.members[0].refuse(now, kerr.GroupMaxSizeReached)
+		g.rebalance(now)
+		return
+	}
+	g.state = Stable
+	for _, m := range g.members {
+		m.assignment = bytes.Clone(assignments[m.MemberID])
+		if m.onSynced != nil {
+			m.onSynced(Synced{Assignment: m.assignment})
+			m.onSynced = nil
+			m.renew(now)
+		}
+	}
+}
