@@ -37,8 +37,8 @@ func (e *Encoder) Reset(encoding Encoding, firstOffset int64, now time.Time) {
 // Add copies m into the run. It fails as [Encoding.Check] does, or with
 // [fault.ErrTooLarge] when the run would pass 128 MiB, and then changes nothing.
 func (e *Encoder) Add(m *Message) error {
-	if e.ready && len(m.Headers) == 0 && m.Timestamp == (time.Time{}) {
-		return e.builder.Add(e.nowMillis, m.Key, m.Value, &e.headers)
+	if e.ready && len(m.Headers) == 0 && m.Timestamp.IsZero() && e.builder.AddShort(e.nowMillis, m.Key, m.Value) {
+		return nil
 	}
 	return e.addChecked(m)
 }
@@ -59,6 +59,9 @@ func (e *Encoder) addChecked(m *Message) error {
 	}
 	if len(m.Headers) > 0 {
 		return e.addWithHeaders(millis, m)
+	}
+	if e.builder.AddShort(millis, m.Key, m.Value) {
+		return nil
 	}
 	return e.builder.Add(millis, m.Key, m.Value, &e.headers)
 }

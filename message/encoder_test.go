@@ -61,10 +61,10 @@ func TestRunStopsAtTheBatchLimit(t *testing.T) {
 		require.NoError(t, encoder.Add(&message.Message{Value: value[:fits]}))
 		data, err := encoder.Finish()
 		require.NoError(t, err)
-		require.Equal(t, batch.MaxBytes, len(data))
+		require.Len(t, data, batch.MaxBytes)
 		records, err := decode(new(message.Decoder), data, 0)
 		require.NoError(t, err)
-		require.Equal(t, fits, len(records[0].Value))
+		require.Len(t, records[0].Value, fits)
 	}
 }
 

@@ -211,7 +211,7 @@ func TestNumberIsOnTheLastRecord(t *testing.T) {
 	b := encode(t, message.Encoding{Compression: message.CompressionZstd}, 5, message.Message{}, last)
 	b.SetProducer(batch.NamedProducerID("abc"), 0, 0)
 	require.NoError(t, b.Check())
-	require.EqualValues(t, int64(1<<62|0xba7816bf8f01cfea>>2), b.ProducerID())
+	require.Equal(t, int64(1<<62|0xba7816bf8f01cfea>>2), b.ProducerID())
 	number, found := b.Number()
 	require.True(t, found)
 	require.EqualValues(t, 42, number)

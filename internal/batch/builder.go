@@ -55,23 +55,22 @@ const (
 	shortSlackBytes   = 16
 )
 
-// Add appends a record, or changes nothing. Magic 0 and 1 take no headers, and
-// magic 0 no timestamp.
-//
-// This is the hottest loop of a write. The usual record, small and close in
-// time to the first, has its fields put together in registers.
-func (w *Builder) Add(timestamp int64, key, value []byte, headers *Headers) error {
-	if w.count == 0 {
+// AddShort is the hottest loop of a write. It appends a record without headers
+// only if it is of the usual kind: magic 2, under 8 KiB and close in time to
+// the first. Otherwise it reports false, and the record is for Add.
+func (w *Builder) AddShort(timestamp int64, key, value []byte) bool {
+	count := w.count
+	if count == 0 {
 		w.baseTimestamp, w.maxTimestamp = timestamp, timestamp
 	}
-	timeDelta, offsetDelta := zigzag(timestamp-w.baseTimestamp), uint64(w.count)<<1
-	payloadBytes := uint64(len(key)) + uint64(len(value)) + uint64(len(headers.data))
-	at := len(w.plain)
-	if w.magic != 2 || payloadBytes > shortPayloadBytes || timeDelta|offsetDelta>>7|uint64(headers.count)<<8 >= shortLimit ||
-		at+int(payloadBytes)+shortSlackBytes > min(cap(w.plain), MaxBytes) {
-		return w.addAny(timestamp, key, value, headers)
+	timeDelta, offsetDelta := zigzag(timestamp-w.baseTimestamp), uint64(count)<<1
+	payloadBytes := uint(len(key)) + uint(len(value))
+	start := len(w.plain)
+	if w.magic != 2 || payloadBytes > shortPayloadBytes || timeDelta|offsetDelta>>7 >= shortLimit ||
+		start+int(payloadBytes)+shortSlackBytes > min(cap(w.plain), MaxBytes) {
+		return false
 	}
-	w.count++
+	w.count = count + 1
 	if timestamp > w.maxTimestamp {
 		w.maxTimestamp = timestamp
 	}
@@ -88,29 +87,29 @@ func (w *Builder) Add(timestamp int64, key, value []byte, headers *Headers) erro
 	front, frontBytes = front<<8, frontBytes+1 // the attributes
 	middle, middleBytes := prependShort(lengthOf(value), 0, 0)
 	length := frontBytes + middleBytes + 1 + int(payloadBytes)
-	prefix, prefixBytes := prependShort(uint64(length)<<1, 0, 0)
+	prefix, at := prependShort(uint64(length)<<1, 0, 0)
 
-	w.plain = w.plain[:at+prefixBytes+length]
-	data := w.plain[at:cap(w.plain)]
-	binary.LittleEndian.PutUint16(data, uint16(prefix))
-	binary.LittleEndian.PutUint64(data[prefixBytes:prefixBytes+8], front)
-	keyAt := prefixBytes + frontBytes
-	valueAt := keyAt + len(key) + middleBytes
-	binary.LittleEndian.PutUint16(data[valueAt-middleBytes:valueAt-middleBytes+2], uint16(middle))
-	data[valueAt+len(value)] = byte(headers.count << 1)
-	if len(key) == 0 && headers.count == 0 {
-		copy(data[valueAt:], value) // with nothing to keep across the call
-		return nil
+	data := w.plain[start:cap(w.plain)]
+	w.plain = w.plain[:start+at+length]
+	binary.LittleEndian.PutUint16(data[:2], uint16(prefix))
+	binary.LittleEndian.PutUint64(data[at:at+8], front)
+	data[at+length-1] = 0 // the header count
+	at += frontBytes
+	if len(key) > 0 {
+		at += copy(data[at:], key)
 	}
-	copy(data[keyAt:], key)
-	copy(data[valueAt:], value)
-	if headers.count > 0 {
-		copy(data[valueAt+len(value)+1:], headers.data)
-	}
-	return nil
+	// A length of one byte is followed by a zero, where the value or the count goes.
+	binary.LittleEndian.PutUint16(data[at:at+2], uint16(middle))
+	copy(data[at+middleBytes:], value)
+	return true
 }
 
-func (w *Builder) addAny(timestamp int64, key, value []byte, headers *Headers) error {
+// Add appends any record, or changes nothing. Magic 0 and 1 take no headers,
+// and magic 0 no timestamp.
+func (w *Builder) Add(timestamp int64, key, value []byte, headers *Headers) error {
+	if w.count == 0 {
+		w.baseTimestamp, w.maxTimestamp = timestamp, timestamp
+	}
 	// Bounding this first keeps the sums below within 32 bits.
 	payloadBytes := uint64(len(key)) + uint64(len(value)) + uint64(len(headers.data))
 	if payloadBytes > MaxBytes {

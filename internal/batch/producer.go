@@ -56,3 +56,12 @@ func (b Batch) putProducer(id int64, epoch int16, sequence int32) {
 	binary.BigEndian.PutUint16(b[atProducerEpoch:], uint16(epoch))
 	b.putInt32(atBaseSequence, sequence)
 }
+
+// ClearProducer takes a batch of magic 2 out of its producer's sequence and
+// transaction, and leaves any other alone.
+func (b Batch) ClearProducer() {
+	if b.Magic() == 2 {
+		b[b.atFlags()] &^= transactionalBit
+		b.SetProducer(-1, -1, -1)
+	}
+}

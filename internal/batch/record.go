@@ -80,8 +80,8 @@ func (r *Record) Header(name string) (value []byte, found bool) {
 	return value, found
 }
 
-// sizeBytes is what the message limit is measured against.
-func (r *Record) sizeBytes() int {
+// SizeBytes returns what the message limit is measured against.
+func (r *Record) SizeBytes() int {
 	size := len(r.Key) + len(r.Value)
 	for name, value := range r.Headers.All {
 		size += len(name) + len(value) + HeaderOverheadBytes

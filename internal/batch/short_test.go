@@ -31,12 +31,13 @@ func TestShortPathsAgreeWithTheGeneralOnes(t *testing.T) {
 		for range 8 {
 			timestamp, key, value := int64(edge.Draw(t, "time")), field(t), field(t)
 			var headers Headers
-			for range rapid.SampledFrom([]int{0, 0, 0, 1, 63, 64}).Draw(t, "headers") {
+			for range rapid.SampledFrom([]int{0, 0, 0, 0, 0, 1, 64}).Draw(t, "headers") {
 				headers.Add("h", nil)
 			}
-			require.NoError(t, fast.Add(timestamp, key, value, &headers))
-			general.baseTimestamp = fast.baseTimestamp
-			require.NoError(t, general.addAny(timestamp, key, value, &headers))
+			if headers.Len() > 0 || !fast.AddShort(timestamp, key, value) {
+				require.NoError(t, fast.Add(timestamp, key, value, &headers))
+			}
+			require.NoError(t, general.Add(timestamp, key, value, &headers))
 			fast.count = max(fast.count, edge.Draw(t, "offset"))
 			general.count = fast.count
 		}
@@ -58,7 +59,8 @@ func readBothWays(t require.TestingT, b Batch) error {
 			return general.Err()
 		}
 		if short {
-			require.Equal(t, general.Record, Record{Offset: offset, Timestamp: timestamp, Key: key, Value: value})
+			got := Record{Offset: offset, Timestamp: timestamp, Key: key, Value: value}
+			require.Equal(t, general.Record, got)
 			fast.Record = general.Record
 			require.Equal(t, general, fast)
 		}

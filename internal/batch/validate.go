@@ -53,7 +53,7 @@ func (b Batch) Validate(limits Limits) error {
 }
 
 func (l Limits) check(r *Record) error {
-	if size, limit := r.sizeBytes(), orMaxBytes(l.MaxMessageBytes); size > limit {
+	if size, limit := r.SizeBytes(), orMaxBytes(l.MaxMessageBytes); size > limit {
 		return fmt.Errorf("%w: the message has %d bytes, and the limit is %d", fault.ErrTooLarge, size, limit)
 	}
 	if l.RequireKey && r.Key == nil {

@@ -1,7 +1,5 @@
 package batch
 
-import "math/bits"
-
 // These are encoding/binary's varints, reshaped so that they inline into the
 // record loops and need one error check for a whole run of fields.
 
@@ -51,7 +49,14 @@ func lengthOf(data []byte) uint64 {
 	return uint64(len(data)) << 1
 }
 
-func varintBytes(v uint64) int { return (bits.Len64(v|1) + 6) / 7 }
+// varintBytes loops, because counting bits is slow on some processors.
+func varintBytes(v uint64) int {
+	size := 1
+	for ; v >= 0x80; v >>= 7 {
+		size++
+	}
+	return size
+}
 
 // A short varint has one or two bytes, and so a value below shortLimit.
 const shortLimit = 1 << 14
