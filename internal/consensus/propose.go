@@ -56,16 +56,37 @@ func (g *Group) Propose(ctx context.Context, command metadata.Command) (uint64, 
 	if p.stage.CompareAndSwap(unsent, withdrawn) {
 		fate = fault.ErrNotStored
 	}
-	if !errors.Is(cause, context.DeadlineExceeded) {
-		return 0, fmt.Errorf("%w: %w", fate, cause)
+	if errors.Is(cause, context.DeadlineExceeded) {
+		cause = fmt.Errorf("%w (%w)", g.View().NoQuorum(), cause)
 	}
-	view := g.View()
+	return 0, &undecided{fate, cause}
+}
+
+// Refresh returns a view that has all that was committed before the call.
+func (g *Group) Refresh(ctx context.Context) (*View, error) {
+	_, err := g.Propose(ctx, metadata.Command{})
+	if failure := new(undecided); errors.As(err, &failure) {
+		return nil, failure.cause // the fate of an empty command is of no interest
+	} else if err != nil {
+		return g.Refresh(ctx) // a snapshot overtook it
+	}
+	return g.View(), nil
+}
+
+// undecided is a proposal that the cluster has not answered.
+type undecided struct{ fate, cause error }
+
+func (e *undecided) Error() string   { return fmt.Sprintf("%v: %v", e.fate, e.cause) }
+func (e *undecided) Unwrap() []error { return []error{e.fate, e.cause} }
+
+// NoQuorum says why nothing can be decided, as far as the view shows.
+func (v *View) NoQuorum() error {
 	finding := "no controller is known"
-	if view.Controller != raft.None {
-		finding = fmt.Sprintf("the controller, node %d, has not confirmed the change", view.NodeOf(view.Controller))
+	if v.Controller != raft.None {
+		finding = fmt.Sprintf("the controller, node %d, does not answer", v.NodeOf(v.Controller))
 	}
-	return 0, fmt.Errorf("%w: %w: %s; %d of the %d voting nodes must be up and reach each other (%w)",
-		fate, fault.ErrNoQuorum, finding, len(view.Voters)/2+1, len(view.Voters), cause)
+	return fmt.Errorf("%w: %s; %d of the %d voting nodes must be up and reach each other",
+		fault.ErrNoQuorum, finding, len(v.Voters)/2+1, len(v.Voters))
 }
 
 // submit hands a proposal to Raft, which forwards it to the leader.

@@ -1,14 +1,12 @@
 package metadata
 
 import (
-	"fmt"
 	"maps"
 	"slices"
-
-	"github.com/furrow/furrow/fault"
 )
 
-// Command is one entry of the Raft log. Exactly one field is set.
+// Command is one entry of the Raft log. At most one field is set: the empty
+// command does nothing, and brings its proposer up to date.
 type Command struct {
 	AddNode      *AddNode      `json:"addNode,omitempty"`
 	ReplaceNode  *ReplaceNode  `json:"replaceNode,omitempty"`
@@ -72,7 +70,7 @@ func (d *draft) apply(c Command) error {
 	case c.ForceLeader != nil:
 		return d.forceLeader(c.ForceLeader)
 	}
-	return fmt.Errorf("%w: an empty command", fault.ErrInvalid)
+	return nil
 }
 
 // edit returns a topic that the command may write to.

@@ -130,6 +130,7 @@ func (d *draft) forceLeader(c *ForceLeader) error {
 	d.change(c.Topic, c.Partition, func(p *Partition) {
 		p.InSync, p.Eligible, p.Unsure = []int{c.Node}, nil, nil
 		p.lead(c.Node)
+		p.LossyEpoch = p.Epoch
 	})
 	return nil
 }

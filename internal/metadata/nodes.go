@@ -120,7 +120,10 @@ func (d *draft) register(c *Register) error {
 	if node.Session != c.After {
 		return fmt.Errorf("%w: node %d has registered meanwhile", fault.ErrConflict, c.Node)
 	}
-	newcomer := node.Newcomer
+	newcomer, stop := node.Newcomer, c.Stop
+	if node.Session == 0 {
+		stop = StopUnknown // a new incarnation cannot speak for the last
+	}
 	node.Session, node.Live, node.Newcomer, node.ClientAddress = d.Index, true, false, c.ClientAddress
 	d.Nodes[c.Node] = node
 	d.changeReplicasOf(c.Node, func(t *Topic, index int, p *Partition) {
@@ -131,12 +134,12 @@ func (d *draft) register(c *Register) error {
 		copies := c.Held[t.ID]
 		switch {
 		case index >= len(copies):
-			if c.Stop == StopUnknown || p.Created <= c.Reconciled {
+			if stop == StopUnknown || p.Created <= c.Reconciled {
 				p.forfeit(c.Node)
 			}
 		case copies[index].Damaged && len(p.Replicas) > 1:
 			p.forfeit(c.Node)
-		case c.Stop == StopUnknown, c.Stop == StopUnclean && t.Relaxed,
+		case stop == StopUnknown, stop == StopUnclean && t.Relaxed,
 			slices.ContainsFunc(p.Unsure, func(claim Claim) bool { return claim.Node == c.Node }):
 			p.doubt(c.Node, copies[index].Position)
 		}

@@ -26,6 +26,9 @@ type Partition struct {
 	// Unsure would be eligible, had they not come back from a stop that may
 	// have cost them unsynced messages. They lead only when no other replica can.
 	Unsure []Claim `json:"unsure,omitempty"`
+	// LossyEpoch is the latest epoch whose leader may have lacked committed
+	// messages. Nothing else excuses a follower for cutting any.
+	LossyEpoch int32 `json:"lossyEpoch,omitempty"`
 	// Created is the index of the entry that made the partition.
 	Created uint64 `json:"created,omitempty"`
 }
@@ -122,8 +125,10 @@ func (p *Partition) elect(live func(int) bool) {
 	for _, candidates := range [][]int{p.InSync, p.Eligible, p.bestUnsure()} {
 		for _, node := range p.Replicas {
 			if slices.Contains(candidates, node) && live(node) {
+				if p.lead(node); len(p.InSync)+len(p.Eligible) == 0 {
+					p.LossyEpoch = p.Epoch
+				}
 				p.join(node)
-				p.lead(node)
 				return
 			}
 		}

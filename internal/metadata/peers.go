@@ -78,11 +78,16 @@ func (s *State) Peers() Peers {
 // Past lists pass so that adding a node does not stop the others restarting.
 func (s *State) CheckPeers(id int, given Peers) error {
 	present := s.Peers()
-	if strings.EqualFold(given[id], present[id]) && (given.Equal(present) || slices.ContainsFunc(s.PastPeers, given.Equal)) {
-		return nil
+	disagreement := fmt.Sprintf("the peer list %s disagrees with the stored one, %s", given, present)
+	switch {
+	case present[id] == "":
+		return fmt.Errorf("%w: %s; add node %d to the cluster before starting it", fault.ErrConflict, disagreement, id)
+	case !strings.EqualFold(given[id], present[id]):
+		return fmt.Errorf("%w: node id %d is in use at %s: %s; replace the node to move it", fault.ErrConflict, id, present[id], disagreement)
+	case !given.Equal(present) && !slices.ContainsFunc(s.PastPeers, given.Equal):
+		return fmt.Errorf("%w: %s", fault.ErrConflict, disagreement)
 	}
-	return fmt.Errorf("%w: the peer list %s disagrees with the stored one, %s; add or replace a node to change it",
-		fault.ErrConflict, given, present)
+	return nil
 }
 
 // setAddress gives a node, new or not, its peer address.

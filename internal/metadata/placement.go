@@ -125,10 +125,8 @@ func (d *draft) resize(p *Partition, replicas int, l load) {
 // that it takes over stays until the new one is in sync.
 func (d *draft) rebalance(newcomer int) {
 	for _, name := range d.TopicNames() {
-		// The cluster's own topics have no owner to raise their replicas.
-		if config := d.Topics[name].Config; Internal(name) {
-			config.Replicas, config.MinInSync = 0, 0
-			d.configure(name, d.WithDefaults(config))
+		if Internal(name) {
+			d.configure(name, d.replicated(name, d.Topics[name].Config))
 		}
 	}
 	l := d.load(nil)

@@ -77,7 +77,6 @@ func TestARefusedCommandChangesNothing(t *testing.T) {
 		"another process has just":   {Admit: &metadata.Admit{Node: 2, Incarnation: 22, Replaces: 21}},
 		"node 2 has been replaced":   {Register: &metadata.Register{Node: 2, Incarnation: 21}},
 		"has registered meanwhile":   {Register: &metadata.Register{Node: 2, Incarnation: 2}},
-		"invalid argument: an empty": {},
 	} {
 		next, err := c.Apply(c.Index+1, command)
 		require.ErrorContains(t, err, text)

@@ -112,6 +112,17 @@ func (s *State) WithDefaults(config topic.Config) topic.Config {
 	return config
 }
 
+// replicated replaces a topic's replication settings with the cluster's own
+// choice. Every node holds the internal topics, as retention needs to know
+// what groups have consumed.
+func (s *State) replicated(name string, config topic.Config) topic.Config {
+	config.Replicas, config.MinInSync = 0, 0
+	if Internal(name) {
+		config.Replicas = len(s.started())
+	}
+	return s.WithDefaults(config)
+}
+
 // started returns, in order, the nodes that have ever run.
 func (s *State) started() []int {
 	return slices.DeleteFunc(s.NodeIDs(), func(id int) bool { return s.Nodes[id].Incarnation == 0 })

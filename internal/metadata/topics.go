@@ -33,8 +33,10 @@ type DeleteTopic struct {
 // Adopted is a topic that a cluster's first node brings with it.
 type Adopted struct {
 	CreateTopic
-	// Epoch is the highest leader epoch of any of its partitions.
+	// Epoch is the highest leader epoch of any of its partitions. Empty says
+	// that the founder has no copy yet, so that any replica can lead.
 	Epoch int32
+	Empty bool
 }
 
 // FirstIndex is the index of the state that [Found] returns.
@@ -44,11 +46,15 @@ const FirstIndex = 1
 // topics, which are given the default number of replicas.
 func Found(cluster string, nodes map[int]Node, founder int, adopted []Adopted) (*State, error) {
 	d := &draft{State: State{Cluster: cluster, Index: FirstIndex, Nodes: nodes, Topics: map[string]*Topic{}}, base: &State{}}
-	defaults := d.WithDefaults(topic.Config{})
 	for _, a := range adopted {
-		a.Config.Replicas, a.Config.MinInSync = defaults.Replicas, defaults.MinInSync
+		a.Config = d.replicated(a.Name, a.Config)
 		if err := d.checkNewTopic(&a.CreateTopic); err != nil {
 			return nil, err
+		}
+		if a.Empty {
+			d.Topics[a.Name] = &Topic{ID: a.ID}
+			d.configure(a.Name, a.Config)
+			continue
 		}
 		t := &Topic{ID: a.ID, Config: a.Config, Revision: d.Index, Relaxed: a.Config.Sync != topic.SyncAlways}
 		for _, replicas := range d.place(a.Config.Partitions, a.Config.Replicas, nil) {
