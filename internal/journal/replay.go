@@ -1,0 +1,159 @@
+package journal
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+
+	"github.com/furrow/furrow/fault"
+	"github.com/furrow/furrow/internal/vfs"
+)
+
+// Replay reads the laps that a checkpoint lists. It changes no file.
+type Replay struct {
+	FS  vfs.FS
+	Dir string
+	// Salvage, if set, is told of damage that would end the replay, which then
+	// goes on at the next sound frame.
+	Salvage func(*fault.CorruptError)
+
+	// LastSequence is that of the last frame replayed.
+	LastSequence int64
+	// Torn is what was written of a frame whose sync never finished.
+	Torn []byte
+
+	laps     []Lap
+	lap      int
+	position int64
+	entries  []Entry
+}
+
+// NewReplay starts at the first of laps.
+func NewReplay(fs vfs.FS, dir string, laps []Lap) *Replay {
+	return &Replay{FS: fs, Dir: dir, laps: slices.Clone(laps)}
+}
+
+// Run shows visit the entries that it has not seen yet, in order. An entry is
+// valid during its call. If live, a writer has the journal open, and Run stops
+// short of any frame that the writer has not marked.
+func (r *Replay) Run(live bool, visit func(sequence int64, e *Entry) error) error {
+	for ; r.lap < len(r.laps); r.lap, r.position = r.lap+1, 0 {
+		if ended, err := r.runLap(live, visit); err != nil || !ended {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *Replay) runLap(live bool, visit func(int64, *Entry) error) (ended bool, err error) {
+	lap := &r.laps[r.lap]
+	if lap.SizeBytes == open && r.lap+1 < len(r.laps) {
+		if lap.SizeBytes, err = r.sizeBefore(r.laps[r.lap+1], live); err != nil {
+			return false, err
+		}
+	}
+	file, err := r.open(*lap)
+	if err != nil {
+		return false, err
+	}
+	defer file.close()
+	for lap.SizeBytes == open || r.position < lap.SizeBytes {
+		h, frame := file.frameAt(r.position)
+		sound, damaged := frame != nil && !h.isMark(), false
+		if sound {
+			data := frame[headerBytes : headerBytes+h.dataBytes]
+			r.entries, damaged, err = decodeEntries(r.entries[:0], frame[headerBytes+h.dataBytes:], data)
+			sound = err == nil
+		}
+		later := int64(-1) // the position of a sound frame or mark
+		switch {
+		case live && sound:
+			later = file.search(r.position+h.sizeBytes(), true)
+		case !live && (!sound || damaged):
+			later = file.search(r.position+1, false)
+		}
+		synced := later >= 0 || lap.SizeBytes != open
+		switch {
+		case file.err != nil:
+			return false, file.err
+		case live && (!sound || damaged || !synced):
+			return false, nil // perhaps read while it was being written
+		case !synced && (!sound || damaged):
+			r.Torn = file.torn(r.position)
+			return false, file.err
+		case !sound:
+			if err := r.damage(*lap, fmt.Sprintf("the synced frame at byte %d cannot be read", r.position)); err != nil || later < 0 {
+				return err == nil, err
+			}
+			r.position = later
+			continue
+		}
+		if err := r.apply(lap, h, visit); err != nil {
+			return false, err
+		}
+	}
+	return true, nil
+}
+
+func (r *Replay) apply(lap *Lap, h header, visit func(int64, *Entry) error) error {
+	for i := range r.entries {
+		if err := visit(h.sequence, &r.entries[i]); err != nil {
+			return err
+		}
+	}
+	if r.position == 0 {
+		lap.FirstSequence = h.sequence
+	}
+	r.LastSequence, lap.NextSequence = h.sequence, h.sequence+1
+	r.position += h.sizeBytes()
+	return nil
+}
+
+// sizeBefore returns the final size of the lap before next, or open if next
+// has not begun.
+func (r *Replay) sizeBefore(next Lap, live bool) (int64, error) {
+	file, err := r.open(next)
+	if err != nil {
+		return 0, err
+	}
+	defer file.close()
+	position := file.search(0, live)
+	if position < 0 {
+		return open, file.err
+	}
+	h, _ := file.frameAt(position)
+	return h.previousBytes, file.err
+}
+
+func (r *Replay) open(lap Lap) (*lapReader, error) {
+	file, err := openLapReader(r.FS, lap.Path(r.Dir), lap.Salt)
+	if errors.Is(err, fs.ErrNotExist) {
+		return &lapReader{}, r.damage(lap, "the file is missing")
+	}
+	return file, err
+}
+
+func (r *Replay) damage(lap Lap, reason string) error {
+	damage := &fault.CorruptError{File: lap.Path(r.Dir), Reason: reason}
+	if r.Salvage == nil {
+		return damage
+	}
+	r.Salvage(damage)
+	return nil
+}
+
+// End returns the laps, ended where the replay stopped, for a Journal to take
+// over. It first syncs the last frame, which a killed writer may not have.
+func (r *Replay) End() ([]Lap, error) {
+	if r.lap == len(r.laps) || r.position == 0 {
+		return r.laps[:r.lap], nil
+	}
+	lap := &r.laps[r.lap]
+	lap.SizeBytes = r.position
+	file, err := r.FS.Open(lap.Path(r.Dir), vfs.Write)
+	if err != nil {
+		return nil, err
+	}
+	return r.laps[:r.lap+1], errors.Join(file.Sync(), file.Close())
+}

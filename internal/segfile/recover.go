@@ -1,0 +1,94 @@
+package segfile
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"math"
+
+	"github.com/furrow/furrow/fault"
+	"github.com/furrow/furrow/internal/batch"
+)
+
+// FileBytes returns the size of the segment's file, 0 if there is none.
+func (s *Segment) FileBytes() (int64, error) {
+	sizeBytes, err := s.file.Size()
+	if errors.Is(err, fs.ErrNotExist) {
+		return 0, nil
+	}
+	if err != nil {
+		return 0, s.wrap("open", err)
+	}
+	s.mu.Lock()
+	s.exists = true
+	s.mu.Unlock()
+	return sizeBytes, nil
+}
+
+// Recover takes in the sound, gapless batches that the file holds beyond the
+// segment's end, until the offset limit, and shows each to observe. A file is
+// extended only once the tail before has been synced into it, so the tail is
+// dropped if there are any.
+func (s *Segment) Recover(limit, nowMillis int64, observe func(batch.Batch)) error {
+	fileBytes, err := s.FileBytes()
+	meta := s.Meta()
+	if err != nil || fileBytes <= meta.SizeBytes {
+		return err
+	}
+	scanner := NewScanner(s.file, meta.SizeBytes, fileBytes)
+	for at := (Position{Offset: meta.Next}); at.Offset < limit; {
+		b, err := scanner.Next()
+		if err == nil {
+			err = at.check(b, math.MaxInt64, false)
+		}
+		if errors.Is(err, io.EOF) || errors.Is(err, fault.ErrCorrupt) || errors.Is(err, fault.ErrTooLarge) {
+			return nil
+		}
+		if err != nil {
+			return s.wrap("read", err)
+		}
+		s.mu.Lock()
+		s.tail = tail{}
+		s.account(b, false, nowMillis)
+		s.mu.Unlock()
+		observe(b)
+		at.Offset = b.LastOffset() + 1
+	}
+	return nil
+}
+
+// Assume extends the segment to sizeBytes and the offset next over bytes that
+// are known to be damaged, so that what follows them keeps its place. The bytes
+// are data, or if that is nil whatever the file holds.
+func (s *Segment) Assume(sizeBytes, next, nowMillis int64, data []byte) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.touch(nowMillis)
+	if data != nil {
+		s.tail.add(s.meta.SizeBytes, data)
+	} else if sizeBytes > s.meta.SizeBytes {
+		s.tail = tail{}
+	}
+	s.meta.SizeBytes, s.meta.Next = max(sizeBytes, s.meta.SizeBytes), next
+	s.meta.MaxMillis = max(s.meta.MaxMillis, nowMillis)
+}
+
+// Aside is bytes that have been, or will be, moved out of a log into File.
+type Aside struct {
+	File      string
+	SizeBytes int64
+}
+
+// FindTorn notes whatever the file holds beyond the segment's end. The next
+// sync sets it aside.
+func (s *Segment) FindTorn(nowMillis int64) (Aside, error) {
+	fileBytes, err := s.FileBytes()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	end := s.meta.SizeBytes
+	if err != nil || fileBytes <= end {
+		return Aside{}, err
+	}
+	s.excess = excess{present: true, position: end, asidePath: s.dir.AsidePath(s.base, end, nowMillis)}
+	return Aside{File: s.excess.asidePath, SizeBytes: fileBytes - end}, nil
+}

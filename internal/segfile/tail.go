@@ -1,0 +1,59 @@
+package segfile
+
+import "sort"
+
+// maxChunkBytes stops the doubling of a tail's chunks.
+const maxChunkBytes = 1 << 20
+
+// tail holds the end of a segment in memory. Bytes never move or change once
+// added, so a slice of them may be used without the segment's lock.
+type tail struct {
+	chunks    []chunk
+	sizeBytes int64
+}
+
+type chunk struct {
+	position int64 // in the segment
+	data     []byte
+}
+
+func (t *tail) add(position int64, data []byte) {
+	t.sizeBytes += int64(len(data))
+	if len(t.chunks) > 0 {
+		last := &t.chunks[len(t.chunks)-1]
+		n := min(len(data), cap(last.data)-len(last.data))
+		last.data = append(last.data, data[:n]...)
+		position, data = position+int64(n), data[n:]
+	}
+	if len(data) > 0 {
+		room := max(len(data), int(min(t.sizeBytes, maxChunkBytes)))
+		t.chunks = append(t.chunks, chunk{position, append(make([]byte, 0, room), data...)})
+	}
+}
+
+// from returns the bytes that run from position to the end of its chunk, or
+// nil if the tail does not hold position.
+func (t *tail) from(position int64) []byte {
+	i := sort.Search(len(t.chunks), func(i int) bool { return t.chunks[i].position > position }) - 1
+	if i < 0 || position-t.chunks[i].position >= int64(len(t.chunks[i].data)) {
+		return nil
+	}
+	return t.chunks[i].data[position-t.chunks[i].position:]
+}
+
+// dropBefore lets go of the bytes below position.
+func (t *tail) dropBefore(position int64) {
+	for len(t.chunks) > 0 && t.chunks[0].position < position {
+		first := &t.chunks[0]
+		n := min(position-first.position, int64(len(first.data)))
+		first.position, first.data = first.position+n, first.data[n:]
+		t.sizeBytes -= n
+		if len(first.data) == 0 {
+			*first = chunk{}
+			t.chunks = t.chunks[1:]
+		}
+	}
+	if len(t.chunks) == 0 {
+		t.chunks = nil
+	}
+}

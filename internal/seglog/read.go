@@ -1,0 +1,106 @@
+package seglog
+
+import (
+	"errors"
+
+	"github.com/furrow/furrow/fault"
+	"github.com/furrow/furrow/internal/segfile"
+)
+
+// Cursor is a reader's place. It holds no file, so one that is parked or
+// abandoned keeps nothing from being deleted. The zero value is at offset 0.
+type Cursor struct {
+	offset   int64
+	segment  *segfile.Segment // nil until the offset has been located
+	position segfile.Position
+}
+
+// Seek moves the cursor.
+func (c *Cursor) Seek(offset int64) { *c = Cursor{offset: offset} } //nolint:govet // not an io.Seeker
+
+// Offset returns the next offset to read.
+func (c *Cursor) Offset() int64 { return c.offset }
+
+// Read appends whole, checked batches below limit to dst, from the one that
+// holds the cursor's offset, and advances the cursor. It appends no more than
+// maxBytes, except to give one batch, and nothing at the end. An offset below
+// the log's start is fault.ErrOutOfRange.
+func (l *Log) Read(c *Cursor, limit int64, dst []byte, maxBytes int) ([]byte, error) {
+	for {
+		if c.offset < l.Start() {
+			return dst, fault.ErrOutOfRange
+		}
+		if c.offset >= limit {
+			return dst, nil
+		}
+		// Listed before the read: a segment that has a successor is complete.
+		list := l.Segments()
+		s, err := c.locate(list)
+		out := dst
+		if err == nil {
+			out, err = s.Read(&c.position, c.offset, limit, dst, maxBytes)
+		}
+		if err != nil {
+			c.segment = nil
+			if l.replaced(s) {
+				continue
+			}
+			return dst, err
+		}
+		if len(out) > len(dst) {
+			c.offset = c.position.Offset
+			return out, nil
+		}
+		i := find(list, s.Base())
+		if i == len(list)-1 || c.position.Byte < s.Meta().SizeBytes {
+			c.offset = max(c.offset, c.gapEnd(limit))
+			return out, nil
+		}
+		// Moving by offset stays right if the list has changed meanwhile.
+		c.Seek(max(c.offset, min(list[i+1].Base(), limit)))
+		dst = out
+	}
+}
+
+// gapEnd returns how far a cursor that found nothing below limit may move. A
+// limit within a batch must not carry it past that batch's first messages.
+func (c *Cursor) gapEnd(limit int64) int64 {
+	if meta := c.segment.Meta(); c.position.Byte == meta.SizeBytes {
+		return min(meta.Next, limit)
+	}
+	if first, err := c.segment.FirstOffsetAt(c.position); err == nil {
+		return min(first, limit)
+	}
+	return c.offset
+}
+
+func (c *Cursor) locate(list []*segfile.Segment) (*segfile.Segment, error) {
+	if c.segment != nil && !c.segment.Retired() {
+		return c.segment, nil
+	}
+	var err error
+	c.segment = list[find(list, c.offset)]
+	c.position, err = c.segment.Locate(c.offset)
+	return c.segment, err
+}
+
+// replaced reports whether s has left the log, so that a failed read of it
+// says nothing.
+func (l *Log) replaced(s *segfile.Segment) bool {
+	list := l.Segments()
+	return list[find(list, s.Base())] != s
+}
+
+// OffsetAt returns the lowest offset below limit whose timestamp is millis or
+// later, and that timestamp. The offset is -1 if there is none.
+func (l *Log) OffsetAt(millis, limit int64) (offset, timestamp int64, err error) {
+	for list, i := l.Segments(), 0; i < len(list); i++ {
+		offset, timestamp, err = list[i].OffsetAt(millis, l.Start(), limit)
+		if errors.Is(err, fault.ErrClosed) && l.replaced(list[i]) {
+			list, i = l.Segments(), -1
+		} else if err != nil || offset >= 0 {
+			return offset, timestamp, err
+		}
+	}
+	return -1, 0, nil
+}
