@@ -64,7 +64,7 @@ type Segment struct {
 	base    int64
 	file    *filecache.Handle
 	retired atomic.Bool
-	linked atomic.Bool // the file's name is durable
+	linked  atomic.Bool // the file's name is durable
 
 	ioMu   sync.Mutex // held to change the file other than by a plain append
 	loadMu sync.Mutex // held to load, extend or save the index

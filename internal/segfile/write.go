@@ -13,6 +13,14 @@ import (
 // ErrBusy is a WriteSynced that would have had to wait for another sync.
 var ErrBusy = errors.New("segment is being synced")
 
+// UnknownError is a failed write whose bytes may still be in the file.
+type UnknownError struct{ Cause error }
+
+func (e *UnknownError) Error() string { return fmt.Sprintf("%v: %v", fault.ErrOutcomeUnknown, e.Cause) }
+
+// Unwrap returns the cause and fault.ErrOutcomeUnknown.
+func (e *UnknownError) Unwrap() []error { return []error{fault.ErrOutcomeUnknown, e.Cause} }
+
 // excess is bytes in the file that the segment does not own, left by a failed
 // write or a crash. They are cut before the file is next written or synced.
 type excess struct {
@@ -30,8 +38,8 @@ func (s *Segment) Stage(data []byte, gaps bool, nowMillis int64) {
 }
 
 // Write appends gapless batches to the file, without a sync. After a failure
-// the segment is unchanged; the error matches fault.ErrOutcomeUnknown if the
-// bytes could not be taken out of the file again.
+// the segment is unchanged; the error is an *UnknownError if the bytes could
+// not be taken out of the file again.
 func (s *Segment) Write(data []byte, nowMillis int64) error {
 	s.mu.Lock()
 	position := s.meta.SizeBytes
@@ -48,7 +56,7 @@ func (s *Segment) Write(data []byte, nowMillis int64) error {
 	if _, err := s.file.WriteAt(data, position); err != nil {
 		s.markExcess()
 		if undo := s.Sync(position); undo != nil {
-			err = fmt.Errorf("%w: %w; then %w", fault.ErrOutcomeUnknown, err, undo)
+			return &UnknownError{s.wrap("write", errors.Join(err, undo))}
 		}
 		return s.wrap("write", err)
 	}

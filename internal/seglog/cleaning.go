@@ -18,20 +18,24 @@ type cleaning struct {
 }
 
 // pass says that by millis, no key below offset had an older message left.
-type pass struct{ offset, millis int64 }
+type pass struct {
+	offset, millis int64
+	tombstones bool // there may be some between the pass before and this one
+}
 
 func (c cleaning) encode(w *envelope.Writer) {
 	w.Ints(c.floor)
 	w.Count(len(c.passes))
 	for _, p := range c.passes {
 		w.Ints(p.offset, p.millis)
+		w.Bool(p.tombstones)
 	}
 }
 
 func (c *cleaning) decode(r *envelope.Reader) {
 	c.floor = r.Int()
 	for range r.Count() {
-		c.passes = append(c.passes, pass{r.Int(), r.Int()})
+		c.passes = append(c.passes, pass{r.Int(), r.Int(), r.Bool()})
 	}
 }
 
@@ -49,6 +53,9 @@ func (c cleaning) cleanBelow(millis int64) (offset int64) {
 // successor goes, so that those left stay spread out and the oldest can expire.
 func (c cleaning) with(p pass, expiredBelow int64) cleaning {
 	c.passes = slices.DeleteFunc(slices.Clone(c.passes), func(old pass) bool { return old.offset < expiredBelow })
+	if len(c.passes) > 0 && c.passes[0].offset == expiredBelow && p.offset >= expiredBelow {
+		c.passes[0].tombstones = false
+	}
 	if n := len(c.passes); n > 0 && c.passes[n-1].offset >= p.offset {
 		return c
 	}
@@ -60,6 +67,7 @@ func (c cleaning) with(p pass, expiredBelow int64) cleaning {
 				closest = i
 			}
 		}
+		c.passes[closest+1].tombstones = c.passes[closest+1].tombstones || c.passes[closest].tombstones
 		c.passes = slices.Delete(c.passes, closest, closest+1)
 	}
 	return c

@@ -27,6 +27,7 @@ type Log struct {
 	segments atomic.Pointer[[]*segfile.Segment]
 	listMu   sync.Mutex
 	start    atomic.Int64
+	cuts atomic.Int64 // counts truncations
 
 	// Segments that start below syncedBase are synced to their end.
 	syncedBase atomic.Int64
@@ -35,15 +36,15 @@ type Log struct {
 	active    *segfile.Segment
 	snapshots int64
 
-	saveMu   sync.Mutex // guards all below, and the manifest file
-	saved    Snapshot
-	version  int64 // counts manifests; 0 while there is none
-	stale    bool  // saved is newer than the manifest
-	doubted  bool  // a manifest write failed, so either one may be on disk
-	sweep    sweepMode
-	sweepMillis int64 // in the names of the files that a sweep sets aside
-	litter   []string // files whose removal has failed so far
-	cleaning cleaning
+	saveMu      sync.Mutex // guards all below, and the manifest file
+	saved       Snapshot
+	version     int64 // counts manifests; 0 while there is none
+	stale       bool  // saved is newer than the manifest
+	doubted     bool  // a manifest write failed, so either one may be on disk
+	sweep       sweepMode
+	sweepMillis int64    // in the names of the files that a sweep sets aside
+	litter      []string // files whose removal has failed so far
+	cleaning    cleaning
 }
 
 // Dir returns the log's folder.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io/fs"
 	"path/filepath"
+	"strconv"
 
 	"github.com/furrow/furrow/internal/envelope"
 	"github.com/furrow/furrow/internal/segfile"
@@ -120,4 +121,18 @@ func (l *Log) commit(m *manifest) error {
 	}
 	l.version, l.stale, l.cleaning = m.version, false, m.cleaning
 	return nil
+}
+
+// Shape returns a text that changes whenever a file that the log had may have
+// been removed, replaced or renamed.
+func (l *Log) Shape() string {
+	l.saveMu.Lock()
+	defer l.saveMu.Unlock()
+	shape := strconv.FormatInt(l.version, 10)
+	for _, s := range l.Segments() {
+		if s.Meta().Swap != 0 {
+			shape += s.Path()
+		}
+	}
+	return shape
 }

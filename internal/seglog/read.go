@@ -15,8 +15,8 @@ type Cursor struct {
 	position segfile.Position
 }
 
-// Seek moves the cursor.
-func (c *Cursor) Seek(offset int64) { *c = Cursor{offset: offset} } //nolint:govet // not an io.Seeker
+// MoveTo moves the cursor.
+func (c *Cursor) MoveTo(offset int64) { *c = Cursor{offset: offset} }
 
 // Offset returns the next offset to read.
 func (c *Cursor) Offset() int64 { return c.offset }
@@ -57,7 +57,7 @@ func (l *Log) Read(c *Cursor, limit int64, dst []byte, maxBytes int) ([]byte, er
 			return out, nil
 		}
 		// Moving by offset stays right if the list has changed meanwhile.
-		c.Seek(max(c.offset, min(list[i+1].Base(), limit)))
+		c.MoveTo(max(c.offset, min(list[i+1].Base(), limit)))
 		dst = out
 	}
 }

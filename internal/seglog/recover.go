@@ -115,9 +115,6 @@ func (l *Log) Bridge(to Place, nowMillis int64) (*fault.CorruptError, error) {
 // next Save sets aside; the owner must append nothing before that if there is
 // any, or if it crashed. A last segment that has lost synced bytes is an error.
 func (l *Log) FinishRecovery(crashed bool, nowMillis int64) ([]segfile.Aside, error) {
-	if l.End() < l.Start() {
-		l.RollAt(l.Start())
-	}
 	var asides []segfile.Aside
 	list := l.Segments()
 	for _, s := range list[find(list, l.saved.segment.Base()):] {

@@ -113,6 +113,9 @@ func (l *Log) discard(segments []*segfile.Segment) {
 }
 
 func (l *Log) removeLitter() (err error) {
+	if l.doubted {
+		return nil // the manifest on disk may name some of it
+	}
 	l.litter = slices.DeleteFunc(l.litter, func(path string) bool {
 		failure := l.dir.Remove(path)
 		if failure != nil {

@@ -2,8 +2,8 @@ package seglog
 
 import (
 	"maps"
-	"slices"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/furrow/furrow/internal/segfile"

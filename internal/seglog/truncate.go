@@ -50,6 +50,7 @@ func (l *Log) rewind(sealed []*segfile.Segment, last *segfile.Segment, start int
 		return false, err
 	}
 	old := l.Segments()
+	l.cuts.Add(1)
 	l.start.Store(start)
 	l.replacePrefix(len(old), append(slices.Clip(sealed), last))
 	l.active, l.saved = last, snapshot

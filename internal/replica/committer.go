@@ -1,0 +1,240 @@
+package replica
+
+import (
+	"runtime"
+	"sync"
+	"sync/atomic"
+
+	"github.com/furrow/furrow/fault"
+	"github.com/furrow/furrow/internal/journal"
+)
+
+// Committer gathers the appends that wait for a sync into rounds, one sync
+// each. It has no goroutine while idle: a writer that finds no round under way
+// runs one itself, and leaves any later ones to a goroutine that ends with the
+// queue.
+type Committer struct {
+	host Host
+	// alone says that there is one partition and no journal: it syncs its own file.
+	alone bool
+	journal  *journal.Journal
+	counters counters
+	requests sync.Pool
+	failure  atomic.Pointer[error] // the last frame's sync has failed, so far
+
+	mu      sync.Mutex // guards the queue
+	idle    sync.Cond
+	queue   []*request
+	running bool
+	closed  bool
+
+	// The goroutine that runs the rounds has these to itself.
+	taken     []*request
+	lastRound int // requests
+
+	turn sync.Mutex // held for a round, and guards frame
+	frame     frame
+}
+
+type request struct {
+	appends []*Append
+	atomic  bool
+	done    func()        // if nil, ready is signalled
+	ready   chan struct{} // holds one
+}
+
+// NewLoneCommitter returns the committer of a partition that has no journal.
+func NewLoneCommitter(host Host) *Committer {
+	c := NewCommitter(host)
+	c.alone = true
+	return c
+}
+
+// NewCommitter returns a committer whose journal is set later.
+func NewCommitter(host Host) *Committer {
+	c := &Committer{host: host}
+	c.idle.L = &c.mu
+	c.requests.New = func() any { return &request{ready: make(chan struct{}, 1)} }
+	return c
+}
+
+// SetJournal must come before any append.
+func (c *Committer) SetJournal(j *journal.Journal) { c.journal = j }
+
+// Failure returns why the journal takes no appends for now.
+func (c *Committer) Failure() error { return load(&c.failure) }
+
+// Append stores each append as its partition's sync mode demands, in order, and
+// with one sync at most. Their outcomes are separate.
+func (c *Committer) Append(appends ...*Append) {
+	var r *request
+	for _, a := range appends {
+		if !a.admit() || r == nil && a.Partition.tryDirect(a) {
+			continue
+		}
+		if r == nil {
+			r = c.newRequest()
+		}
+		r.appends = append(r.appends, a)
+	}
+	if r != nil {
+		c.wait(r)
+	}
+}
+
+// Submit is Append without the wait. Submissions are stored in the order of
+// the calls. done runs on the committer's goroutine, and must not block.
+func (c *Committer) Submit(done func(), appends ...*Append) {
+	r := c.newRequest()
+	r.done = done
+	for _, a := range appends {
+		if a.admit() {
+			r.appends = append(r.appends, a)
+		}
+	}
+	if c.enqueue(r) {
+		go c.drain()
+	}
+}
+
+// AppendAtomic stores all of the appends or none, syncs them whatever their
+// sync modes, and shows them to readers together. Conditions and producer
+// numbers are checked against the state before any of them.
+func (c *Committer) AppendAtomic(appends ...*Append) error {
+	for i, a := range appends {
+		if !a.admit() {
+			for _, admitted := range appends[:i] {
+				admitted.settle()
+			}
+			for _, other := range appends {
+				other.Err = a.Err
+			}
+			return a.Err
+		}
+	}
+	if len(appends) == 0 {
+		return nil
+	}
+	r := c.newRequest()
+	r.appends, r.atomic = append(r.appends, appends...), true
+	c.wait(r)
+	return appends[0].Err
+}
+
+func (c *Committer) newRequest() *request {
+	r, _ := c.requests.Get().(*request)
+	return r
+}
+
+func (c *Committer) recycle(r *request) {
+	clear(r.appends)
+	r.appends, r.atomic, r.done = r.appends[:0], false, nil
+	c.requests.Put(r)
+}
+
+func (c *Committer) wait(r *request) {
+	if c.enqueue(r) {
+		if c.round(); c.more() {
+			go c.drain()
+		}
+	}
+	<-r.ready
+	c.recycle(r)
+}
+
+// enqueue reports whether the caller has to see to the next round.
+func (c *Committer) enqueue(r *request) (leads bool) {
+	c.mu.Lock()
+	if c.closed {
+		c.mu.Unlock()
+		for _, a := range r.appends {
+			a.fail(fault.ErrClosed)
+		}
+		c.complete(r)
+		return false
+	}
+	c.queue = append(c.queue, r)
+	leads, c.running = !c.running, true
+	c.mu.Unlock()
+	return leads
+}
+
+func (c *Committer) complete(r *request) {
+	for _, a := range r.appends {
+		a.settle()
+	}
+	if r.done == nil {
+		r.ready <- struct{}{}
+		return
+	}
+	r.done()
+	c.recycle(r)
+}
+
+func (c *Committer) drain() {
+	for more := true; more; more = c.more() {
+		c.round()
+	}
+}
+
+// more reports whether another round is needed, and if not stands down.
+func (c *Committer) more() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.running = len(c.queue) > 0; !c.running {
+		c.idle.Broadcast()
+	}
+	return c.running
+}
+
+// gather takes the queue. The writers that the last round woke are about to
+// come back, and a sync costs far more than letting them: so it yields for as
+// long as that brings some. A lone writer never yields.
+func (c *Committer) gather() []*request {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for seen := 0; seen < len(c.queue) && len(c.queue) < c.lastRound+min(c.lastRound-1, 1); {
+		seen = len(c.queue)
+		c.mu.Unlock()
+		runtime.Gosched()
+		c.mu.Lock()
+	}
+	c.queue, c.taken = c.taken[:0], c.queue
+	c.lastRound = len(c.taken)
+	return c.taken
+}
+
+func (c *Committer) round() {
+	var noRoom error
+	if c.journal != nil && c.journal.Full() {
+		noRoom = c.host.AwaitJournal()
+	}
+	requests := c.gather()
+	c.turn.Lock()
+	c.commit(requests, noRoom)
+	c.turn.Unlock()
+	for i, r := range requests {
+		requests[i] = nil
+		c.complete(r)
+	}
+}
+
+// Exclusive runs do while nothing is staged. It fails if a frame whose sync
+// failed before still cannot be synced.
+func (c *Committer) Exclusive(do func() error) error {
+	c.turn.Lock()
+	defer c.turn.Unlock()
+	if err := c.finishFrame(); err != nil {
+		return err
+	}
+	return do()
+}
+
+// Close refuses new requests, and waits for those in the queue.
+func (c *Committer) Close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for c.closed = true; c.running; {
+		c.idle.Wait()
+	}
+}

@@ -1,0 +1,66 @@
+package replica
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/furrow/furrow/fault"
+	"github.com/furrow/furrow/internal/seglog"
+)
+
+// CompactionDue reports whether a compaction is worth its cost now. If not, next
+// is when one will be even without appends, or zero.
+func (p *Partition) CompactionDue(tombstoneTime time.Duration, now time.Time) (due bool, next time.Time) {
+	if p.Err() != nil || p.Damage() != nil {
+		return false, next
+	}
+	due, nextMillis := p.log().CompactionDue(p.HighWatermark(), tombstoneTime.Milliseconds(), now.UnixMilli())
+	if nextMillis != 0 {
+		next = time.UnixMilli(nextMillis)
+	}
+	return due, next
+}
+
+// Compact keeps only each key's latest message in the sealed segments below the
+// high watermark. If all is set, it first seals the last one. Only one Compact
+// may run at a time.
+func (p *Partition) Compact(ctx context.Context, tombstoneTime time.Duration, all bool) error {
+	log, host := p.log(), p.committer.host
+	s, err := p.quietSnapshot(func() {
+		if all {
+			log.RollAt(log.End())
+		}
+	})
+	if err == nil {
+		err = p.Save(s, seglog.ForMark)
+	}
+	if err != nil {
+		return err
+	}
+	defer host.Freed()
+	compact := func() error {
+		unsure, err := log.Compact(ctx, seglog.Compaction{
+			Limit: p.HighWatermark(), SegmentBytes: p.Config().Limits.SegmentBytes, MaxKeys: seglog.MaxCompactionKeys,
+			TombstoneMillis: tombstoneTime.Milliseconds(), NowMillis: time.Now().UnixMilli(),
+			Reserve: func(sizeBytes int64) func() { return host.Borrow(p, sizeBytes) },
+		})
+		if unsure {
+			p.Postpone(err)
+		}
+		return err
+	}
+	if p.Config().Privileged {
+		err = host.WithReserve(compact)
+	} else {
+		err = compact()
+	}
+	switch {
+	case p.Err() != nil:
+		return p.Err()
+	case errors.Is(err, fault.ErrCorrupt):
+		p.noteDamage(err)
+		return err
+	}
+	return p.name(err)
+}

@@ -1,0 +1,193 @@
+package replica
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/furrow/furrow/fault"
+)
+
+// Role is a replica's part in its partition.
+type Role struct {
+	Leads  bool
+	Epoch  int32
+	Leader string // for a follower's errors; empty if there is none
+}
+
+// Role returns the present role.
+func (p *Partition) Role() Role { return *p.role.Load() }
+
+// SetManaged hands the partition to a controller, or takes it back. A managed
+// partition has no role until it is given one, and its high watermark moves
+// only when told. One that is taken back leads alone, in a new epoch.
+func (p *Partition) SetManaged(managed bool) {
+	p.mu.Lock()
+	defer p.watch.notify()
+	defer p.mu.Unlock()
+	if p.managed == managed {
+		return
+	}
+	if managed {
+		p.role.Store(&Role{Epoch: p.Role().Epoch})
+		_ = p.settle() // a frame that is stuck stays below the high watermark
+		p.managed = true
+		p.markChanged()
+		return
+	}
+	p.managed = false
+	p.lead(max(p.Role().Epoch, p.state.epochs.last()) + 1)
+	p.publish(p.End())
+}
+
+// Lead makes this replica the leader. It does no I/O: the epoch becomes durable
+// with the first append in it.
+func (p *Partition) Lead(epoch int32) error {
+	p.mu.Lock()
+	defer p.watch.notify()
+	defer p.mu.Unlock()
+	if err := p.Err(); err != nil {
+		return err
+	}
+	if written := p.state.epochs.before(p.log().End()).last(); epoch < written {
+		return p.name(fmt.Errorf("%w: cannot lead in epoch %d, as the log has epoch %d", fault.ErrFenced, epoch, written))
+	}
+	p.lead(epoch)
+	return nil
+}
+
+func (p *Partition) lead(epoch int32) {
+	p.setEpochs(p.state.epochs.begin(epoch, p.Start(), p.log().End()))
+	p.setRole(&Role{Leads: true, Epoch: epoch})
+}
+
+// Follow makes this replica a follower, and waits for appends under way, so
+// that End is final.
+func (p *Partition) Follow(epoch int32, leader string) error {
+	p.mu.Lock()
+	defer p.watch.notify()
+	defer p.mu.Unlock()
+	p.setRole(&Role{Epoch: epoch, Leader: leader})
+	return p.settle()
+}
+
+func (p *Partition) setRole(role *Role) {
+	if old := p.role.Swap(role); old.Epoch != role.Epoch || old.Leads != role.Leads {
+		p.held = false
+	}
+}
+
+// settle waits, with mu held, for the frame in flight.
+func (p *Partition) settle() error {
+	for sequence := p.state.sequence; p.inFlight && p.state.sequence == sequence; p.settled.Wait() {
+		if err := p.committer.Failure(); err != nil {
+			return p.name(err)
+		}
+	}
+	return nil
+}
+
+// HoldWrites has a leader refuse new appends, so that its followers can draw
+// level before a hand-over. A new role releases the hold.
+func (p *Partition) HoldWrites(held bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.held = held; held {
+		_ = p.settle() // a frame that is stuck has not been acknowledged
+	}
+}
+
+// SetInSync tells a leader how many replicas are in sync, itself included.
+func (p *Partition) SetInSync(count int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.inSync = count
+}
+
+// AdvanceHighWatermark raises the high watermark to offset, or as far as End.
+func (p *Partition) AdvanceHighWatermark(offset int64) {
+	if offset <= p.highWatermark.Load() {
+		return
+	}
+	p.mu.Lock()
+	offset = min(offset, p.End())
+	raised := offset > p.highWatermark.Load()
+	if raised {
+		p.highWatermark.Store(offset)
+		p.markChanged()
+	}
+	p.mu.Unlock()
+	if raised {
+		p.watch.notify()
+	}
+}
+
+// AwaitReplicas returns once every in-sync replica has a stored append. Any
+// error matches fault.ErrOutcomeUnknown.
+func (p *Partition) AwaitReplicas(ctx context.Context, a *Append) error {
+	if a.replicated {
+		return nil
+	}
+	err := p.await(ctx, func() (bool, error) {
+		// The role is read second: it changes before the log can be cut.
+		reached := p.highWatermark.Load() >= a.Next
+		if role := p.Role(); !role.Leads || role.Epoch != a.Epoch {
+			return false, p.notLeader()
+		}
+		return reached, nil
+	})
+	if err != nil {
+		return p.name(fmt.Errorf("%w: offset %d is not on every in-sync replica: %w", fault.ErrOutcomeUnknown, a.First, err))
+	}
+	return nil
+}
+
+func (p *Partition) notLeader() error {
+	return &fault.NotLeaderError{Topic: p.Topic(), Partition: p.Index(), Leader: p.Role().Leader}
+}
+
+// Epochs returns the epochs that have messages here, and a leader's own.
+func (p *Partition) Epochs() []Epoch {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.Clone(p.knownEpochs())
+}
+
+func (p *Partition) knownEpochs() epochs {
+	if p.Role().Leads {
+		return p.state.epochs
+	}
+	return p.state.epochs.before(p.End())
+}
+
+// EpochEnd returns the highest epoch here that is not above the one asked for,
+// or -1, and the offset at which it ended: End, if it has not.
+func (p *Partition) EpochEnd(epoch int32) (found int32, end int64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.knownEpochs().endOf(epoch, p.End())
+}
+
+// AdoptEpochs gives a follower its leader's epochs. It does no I/O: they become
+// durable with the first append that they cover.
+func (p *Partition) AdoptEpochs(list []Epoch) error {
+	for i := 1; i < len(list); i++ {
+		if list[i].Epoch <= list[i-1].Epoch || list[i].Start < list[i-1].Start {
+			return p.name(fmt.Errorf("%w: leader epochs do not rise", fault.ErrInvalid))
+		}
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.Role().Leads {
+		return p.name(fmt.Errorf("%w: a leader keeps its own epochs", fault.ErrFenced))
+	}
+	p.setEpochs(slices.Clone(list))
+	return nil
+}
+
+func (p *Partition) setEpochs(list epochs) {
+	if !slices.Equal(list, p.state.epochs) {
+		p.state.epochs, p.noteDue = list, true
+		p.markChanged()
+	}
+}

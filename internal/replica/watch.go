@@ -1,0 +1,109 @@
+package replica
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+)
+
+// watch wakes whoever waits for a change. With nobody waiting, a notify is two
+// atomic loads.
+type watch struct {
+	signal      atomic.Pointer[chan struct{}]
+	subscribers atomic.Pointer[[]*func()]
+	mu          sync.Mutex // held to replace subscribers
+}
+
+// next returns a channel that the next notify closes. The caller checks its
+// condition after this call, or it could miss that notify.
+func (w *watch) next() <-chan struct{} {
+	for {
+		if signal := w.signal.Load(); signal != nil {
+			return *signal
+		}
+		signal := make(chan struct{})
+		w.signal.CompareAndSwap(nil, &signal)
+	}
+}
+
+func (w *watch) notify() {
+	w.wake()
+	if subscribers := w.subscribers.Load(); subscribers != nil {
+		for _, call := range *subscribers {
+			(*call)()
+		}
+	}
+}
+
+func (w *watch) wake() {
+	if w.signal.Load() != nil {
+		if signal := w.signal.Swap(nil); signal != nil {
+			close(*signal)
+		}
+	}
+}
+
+func (w *watch) edit(change func([]*func()) []*func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	var list []*func()
+	if old := w.subscribers.Load(); old != nil {
+		list = slices.Clone(*old)
+	}
+	if list = change(list); len(list) == 0 {
+		w.subscribers.Store(nil)
+	} else {
+		w.subscribers.Store(&list)
+	}
+}
+
+// Subscribe has call run after any change of the partition's offsets, role or
+// errors. It may run under locks, so it must not block or use the partition.
+func (p *Partition) Subscribe(call func()) (cancel func()) {
+	p.watch.edit(func(list []*func()) []*func() { return append(list, &call) })
+	p.committer.host.Watched()
+	return func() {
+		p.watch.edit(func(list []*func()) []*func() {
+			return slices.DeleteFunc(list, func(other *func()) bool { return other == &call })
+		})
+	}
+}
+
+// Wait returns once the high watermark is above offset, or the log has been cut
+// to below it.
+func (p *Partition) Wait(ctx context.Context, offset int64) error {
+	return p.await(ctx, func() (bool, error) {
+		return p.HighWatermark() > offset || p.End() < offset, nil
+	})
+}
+
+func (p *Partition) await(ctx context.Context, done func() (bool, error)) error {
+	var changed <-chan struct{}
+	for {
+		if ok, err := done(); ok || err != nil {
+			return err
+		}
+		if err := p.Err(); err != nil {
+			return err
+		}
+		if changed == nil {
+			changed = p.watch.next()
+			p.committer.host.Watched()
+			continue
+		}
+		select {
+		case <-changed:
+			changed = nil
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// Poll wakes the waiters, who call Host.Watched if they go on waiting, and
+// reports whether there are subscribers.
+func (p *Partition) Poll() (subscribed bool) {
+	p.watch.wake()
+	return p.watch.subscribers.Load() != nil
+}

@@ -1,0 +1,220 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/furrow/furrow/fault"
+	"github.com/furrow/furrow/internal/journal"
+	"github.com/furrow/furrow/internal/replica"
+	"github.com/furrow/furrow/internal/seglog"
+)
+
+const (
+	// checkpointDelay is how long a change waits for a checkpoint at most.
+	checkpointDelay = 10 * time.Second
+	// parallelSaves lets a disk overlap the syncs of many partitions. Fewer than
+	// serialSaves are saved one by one, which keeps their order repeatable.
+	parallelSaves = 8
+	serialSaves   = 16
+)
+
+// Checkpoint syncs every change into its partition's files, and frees the
+// journal. A partition that cannot be saved keeps its part of the journal,
+// takes no appends for now, and makes the result an error; the others go on.
+func (s *Store) Checkpoint() error {
+	s.checkpointMu.Lock()
+	defer s.checkpointMu.Unlock()
+	if err := s.writable(); err != nil {
+		return err
+	}
+	unsaved, err := s.checkpoint(false)
+	return errors.Join(err, unsaved)
+}
+
+// begin records on disk that the store is open, before its first change.
+func (s *Store) begin() error {
+	if err := s.writable(); err != nil || s.begun.Load() {
+		return err
+	}
+	s.checkpointMu.Lock()
+	defer s.checkpointMu.Unlock()
+	if err := s.writable(); err != nil || s.begun.Load() {
+		return err
+	}
+	_, err := s.checkpoint(false)
+	return err
+}
+
+// finalCheckpoint leaves each partition's folder complete in itself, and no journal.
+func (s *Store) finalCheckpoint() error {
+	s.checkpointMu.Lock()
+	defer s.checkpointMu.Unlock()
+	partitions := slices.Collect(s.catalogue.Load().partitions)
+	unsaved := make([]bool, len(partitions))
+	_ = each(len(partitions), func(i int) error {
+		unsaved[i] = partitions[i].Seal(fault.ErrClosed)
+		return nil
+	})
+	s.mu.Lock()
+	s.changed = nil
+	for i, p := range partitions {
+		if unsaved[i] {
+			s.changed = append(s.changed, p)
+		}
+	}
+	idle := len(s.changed) == 0 && !s.begun.Load()
+	s.mu.Unlock()
+	if idle {
+		return nil
+	}
+	saveErr, err := s.checkpoint(true)
+	return errors.Join(err, saveErr)
+}
+
+// checkpoint returns the first failure to save a partition, and the failure of
+// the checkpoint itself. The caller holds checkpointMu.
+func (s *Store) checkpoint(final bool) (unsaved, err error) {
+	defer func() { s.report("checkpoint", errors.Join(err, unsaved)) }()
+	var changed []*replica.Partition
+	var snapshots []replica.Snapshot
+	c := &checkpoint{}
+	err = s.committer.Exclusive(func() error {
+		s.journal.Turn(final)
+		c.sequence = s.journal.Sequence() - 1
+		s.mu.Lock()
+		changed, s.changed = s.changed, nil
+		s.mu.Unlock()
+		for _, p := range changed {
+			snapshots = append(snapshots, p.Snapshot())
+		}
+		return nil
+	})
+	if err != nil {
+		s.endTurn(err)
+		return nil, err
+	}
+	if !s.journal.Full() {
+		s.endTurn(nil)
+	}
+	unsaved = s.saveAll(changed, snapshots, seglog.Durability(final))
+	catalogue := s.catalogue.Load()
+	c.clean = final && unsaved == nil && catalogue.tidy() == nil
+	if err = s.record(c, catalogue, final); err != nil {
+		s.endTurn(err)
+		return unsaved, fmt.Errorf("write the checkpoint: %w", err)
+	}
+	s.begun.Store(!final)
+	s.checkpoints.Add(1)
+	if s.journal.Due() {
+		s.checkpointer.setIn(0)
+	}
+	s.maintainer.setIn(0)
+	return unsaved, nil
+}
+
+func (s *Store) saveAll(partitions []*replica.Partition, snapshots []replica.Snapshot, to seglog.Durability) error {
+	// Users' messages must not take the space that the reserve gave up.
+	noRoom := s.space.restoreReserve()
+	return each(len(partitions), func(i int) error {
+		p := partitions[i]
+		if _, held := p.Log().SizeBytes(); noRoom != nil && held > 0 && !p.Config().Privileged {
+			p.Postpone(noRoom)
+			return noRoom
+		}
+		if err := p.Save(snapshots[i], to); p.Err() == nil {
+			return err
+		}
+		return nil
+	})
+}
+
+// each runs do for 0 to count-1, and returns the first error.
+func each(count int, do func(i int) error) error {
+	var group errgroup.Group
+	if count < serialSaves {
+		group.SetLimit(1)
+	} else {
+		group.SetLimit(parallelSaves)
+	}
+	for i := range count {
+		group.Go(func() error { return do(i) })
+	}
+	return group.Wait()
+}
+
+// record writes the checkpoint, with the laps that any partition still needs.
+func (s *Store) record(c *checkpoint, catalogue *catalogue, final bool) error {
+	type span struct{ after, last int64 }
+	needs := []span{{0, catalogue.straySequence}}
+	c.marks = maps.Clone(catalogue.strayMarks)
+	if c.marks == nil {
+		c.marks = make(map[int64][][]byte)
+	}
+	for _, t := range catalogue.topics {
+		marks := make([][]byte, len(t.Partitions()))
+		for i, p := range t.Partitions() {
+			// Asked first: a save between the two calls must only add to the mark.
+			if after, last := p.Unsaved(); after < last && (after < c.sequence) {
+				needs = append(needs, span{after, min(last, c.sequence)})
+			}
+			marks[i] = p.Log().Mark()
+		}
+		c.marks[t.key] = marks
+	}
+	return s.space.withReserve(func() error {
+		plan, err := s.journal.Plan(func(lap journal.Lap) bool {
+			return slices.ContainsFunc(needs, func(n span) bool { return n.last >= lap.FirstSequence && n.after < lap.NextSequence-1 })
+		}, final)
+		if err != nil {
+			return err
+		}
+		c.laps = plan.Laps
+		if err := c.write(s.fs, s.dir); err != nil {
+			plan.Discard()
+			return err
+		}
+		s.space.checkpointBytes.Store(int64(len(c.raw)))
+		s.report("free the journal", s.journal.Adopt(plan))
+		return nil
+	})
+}
+
+// turn is the next moment at which the journal has room again, or cannot get any.
+type turn struct {
+	done chan struct{}
+	err  error
+}
+
+func (s *Store) awaitJournal() error {
+	s.mu.Lock()
+	if s.turned == nil {
+		s.turned = &turn{done: make(chan struct{})}
+	}
+	t := s.turned
+	s.mu.Unlock()
+	if !s.journal.Full() {
+		return nil
+	}
+	s.checkpointer.setIn(0)
+	select {
+	case <-t.done:
+		return t.err
+	case <-s.Done():
+		return nil // the last few appends may overfill the lap
+	}
+}
+
+func (s *Store) endTurn(err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if t := s.turned; t != nil {
+		s.turned, t.err = nil, err
+		close(t.done)
+	}
+}

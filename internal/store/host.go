@@ -1,0 +1,72 @@
+package store
+
+import (
+	"time"
+
+	"github.com/furrow/furrow/internal/replica"
+)
+
+// host is the store as its partitions see it.
+type host struct{ *Store }
+
+func (h host) Begin() error                      { return h.begin() }
+func (h host) Checkpoint()                       { h.checkpointer.setIn(0) }
+func (h host) AwaitJournal() error               { return h.awaitJournal() }
+func (h host) WithReserve(do func() error) error { return h.space.withReserve(do) }
+
+func (h host) Admit(p *replica.Partition, sizeBytes int) error {
+	if err := h.begin(); err != nil {
+		return err
+	}
+	return h.space.admit(p, int64(sizeBytes))
+}
+
+func (h host) Settled(p *replica.Partition, sizeBytes int) {
+	if h.options.QuotaBytes > 0 && !p.Config().Privileged {
+		h.settleQuota(int64(sizeBytes))
+	}
+}
+
+// Borrow is never refused: compaction is how a full store gets room back.
+func (h host) Borrow(p *replica.Partition, sizeBytes int64) (release func()) {
+	if h.options.QuotaBytes == 0 || p.Config().Privileged {
+		return func() {}
+	}
+	h.space.usedBytes.Add(chargeBytes(sizeBytes))
+	h.space.pendingBytes.Add(chargeBytes(sizeBytes))
+	return func() {
+		h.settleQuota(sizeBytes)
+		h.Freed()
+	}
+}
+
+func (h host) Freed() { h.space.freed.Store(true) }
+
+func (h host) Changed(p *replica.Partition) {
+	if h.ReadOnly() {
+		return
+	}
+	h.mu.Lock()
+	h.changed = append(h.changed, p)
+	first := len(h.changed) == 1
+	h.mu.Unlock()
+	if first {
+		h.checkpointer.setIn(checkpointDelay)
+	}
+}
+
+func (h host) Unsynced(p *replica.Partition, within time.Duration) {
+	due := time.Now().Add(within)
+	h.mu.Lock()
+	h.unsynced = append(h.unsynced, unsynced{p, due})
+	h.mu.Unlock()
+	h.syncer.setAt(due)
+}
+
+func (h host) Watched() {
+	if h.ReadOnly() {
+		h.view.poller.setIn(pollInterval)
+	}
+}
+
+func (h host) Reload(p *replica.Partition) bool { return h.ReadOnly() && h.reloadIfReshaped(p) }

@@ -1,0 +1,34 @@
+package store
+
+import (
+	"path/filepath"
+	"strconv"
+)
+
+// The names in a store's directory.
+const (
+	identityName   = "furrow.json"
+	lockName       = "lock"
+	topicsName     = "topics"
+	topicFileName  = "topic.json"
+	deletedName    = "deleted" // topic.json, renamed at the moment of a delete
+	metaName       = "meta"
+	journalName    = "journal"
+	checkpointName = "checkpoint"
+	reserveName    = "reserve"
+	// liveName is locked by the writer, so that a reader can test for one without
+	// ever making a writer's own try for the lock fail.
+	liveName = "live"
+)
+
+func journalPath(dir string, name ...string) string {
+	return filepath.Join(dir, journalName, filepath.Join(name...))
+}
+
+func topicPath(dir, topic string, name ...string) string {
+	return filepath.Join(dir, topicsName, topic, filepath.Join(name...))
+}
+
+func partitionPath(dir, topic string, index int) string {
+	return topicPath(dir, topic, strconv.Itoa(index))
+}

@@ -1,0 +1,164 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/furrow/furrow/fault"
+	"github.com/furrow/furrow/internal/replica"
+)
+
+const (
+	// maintenanceDelay follows Open and a change of settings. Maintenance also
+	// follows every checkpoint, and the moment at which something expires.
+	maintenanceDelay = time.Second
+	// maintenanceRetry follows a failure.
+	maintenanceRetry = 10 * time.Second
+	// longestSleep bounds the effect of a step in the wall clock on retention.
+	longestSleep = time.Minute
+)
+
+// ConsumedFunc returns the offset that all of a partition's groups have passed,
+// or false if it has none.
+type ConsumedFunc = func(t *Topic, partition int) (offset int64, ok bool)
+
+// SetConsumed gives the store what topics with DropConsumed need.
+func (s *Store) SetConsumed(consumed ConsumedFunc) { s.consumed.Store(&consumed) }
+
+// Maintain applies retention now, and removes what could not be removed before.
+func (s *Store) Maintain() error {
+	if err := s.writable(); err != nil {
+		return err
+	}
+	var err error
+	for _, t := range s.Topics() {
+		for _, p := range t.Partitions() {
+			err = cmp.Or(err, unlessDeleted(s.retain(t, p)))
+		}
+	}
+	err = cmp.Or(err, s.catalogue.Load().tidy(), s.clearRemains())
+	if err != nil {
+		s.maintainer.setIn(maintenanceRetry)
+	}
+	s.report("retention", err)
+	return err
+}
+
+func unlessDeleted(err error) error {
+	if errors.Is(err, fault.ErrUnknownTopic) {
+		return nil
+	}
+	return err
+}
+
+// retain leaves followers alone: they take their start from the leader.
+func (s *Store) retain(t *Topic, p *replica.Partition) error {
+	config := t.Config()
+	r := replica.Retention{Age: config.RetentionTime, SizeBytes: config.RetentionBytes}
+	if consumed := s.consumed.Load(); config.DropConsumed && consumed != nil && p.Role().Leads {
+		if offset, ok := (*consumed)(t, p.Index()); ok {
+			r.Below = offset
+		}
+	}
+	if r == (replica.Retention{}) || p.Err() != nil {
+		return nil
+	}
+	start, next := p.Expired(r, time.Now())
+	if !p.Role().Leads {
+		s.maintainer.setIn(longestSleep) // it may come to lead
+		return nil
+	}
+	s.wakeAt(next)
+	if start <= p.Start() {
+		return nil
+	}
+	s.logger.Debug("retention deletes messages", "topic", t.name, "partition", p.Index(), "before", start)
+	return p.DeleteBefore(start)
+}
+
+func (s *Store) wakeAt(next time.Time) {
+	if !next.IsZero() {
+		s.maintainer.setIn(min(max(time.Until(next), maintenanceDelay), longestSleep))
+	}
+}
+
+func (s *Store) clearRemains() error {
+	if len(s.catalogue.Load().remains) == 0 {
+		return nil
+	}
+	s.catalogueMu.Lock()
+	defer s.catalogueMu.Unlock()
+	err := s.begin()
+	if err != nil {
+		return err
+	}
+	c := s.catalogue.Load()
+	next := c.clone()
+	for _, name := range c.remains {
+		err = cmp.Or(s.removeRemains(next, name), err)
+	}
+	s.catalogue.Store(next)
+	s.report("remove deleted topics", nil) // from here on it is retention's to report
+	return err
+}
+
+func (s *Store) maintainInBackground() {
+	_ = s.Maintain() // Health reports a failure
+	s.compactor.setIn(0)
+}
+
+func (s *Store) compactInBackground() {
+	var err error
+	for _, t := range s.Topics() {
+		if !t.Config().Compact {
+			continue
+		}
+		for _, p := range t.Partitions() {
+			due, next := p.CompactionDue(t.Config().TombstoneTime, time.Now())
+			if due {
+				err = cmp.Or(err, unlessDeleted(s.compact(s.ctx, t, p, false)))
+				_, next = p.CompactionDue(t.Config().TombstoneTime, time.Now())
+			}
+			s.wakeAt(next)
+		}
+	}
+	if err != nil {
+		s.maintainer.setIn(maintenanceRetry)
+	}
+	s.report("compaction", err)
+}
+
+// Compact compacts a topic now, as far as its high watermarks.
+func (s *Store) Compact(ctx context.Context, name string) error {
+	t, err := s.Topic(name)
+	if err = cmp.Or(s.writable(), err); err != nil {
+		return err
+	}
+	if !t.Config().Compact {
+		return fmt.Errorf("%w: topic %q is not set to be compacted", fault.ErrInvalid, name)
+	}
+	for _, p := range t.Partitions() {
+		err = cmp.Or(err, s.compact(ctx, t, p, true))
+	}
+	return err
+}
+
+// compact runs one compaction at a time in the store, which bounds its memory
+// and the disk space of its copies.
+func (s *Store) compact(ctx context.Context, t *Topic, p *replica.Partition, all bool) error {
+	select {
+	case s.compacting <- struct{}{}:
+		defer func() { <-s.compacting }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if !p.Config().Privileged {
+		if err := s.space.restoreReserve(); err != nil {
+			return err
+		}
+	}
+	return p.Compact(ctx, t.Config().TombstoneTime, all)
+}

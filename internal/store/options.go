@@ -1,0 +1,63 @@
+package store
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+
+	"github.com/furrow/furrow/fault"
+	"github.com/furrow/furrow/internal/vfs"
+	"github.com/furrow/furrow/topic"
+)
+
+// The limits and defaults of Options.
+const (
+	DefaultOpenFiles    = 128
+	MinOpenFiles        = 4
+	DefaultJournalBytes = 64 << 20
+	MinJournalBytes     = 2 << 10
+	MaxJournalBytes     = 1 << 30
+	MinQuotaBytes       = 256 << 10
+)
+
+// Options are a store's settings. A zero field means its default.
+type Options struct {
+	FS       vfs.FS
+	ReadOnly bool
+	Logger   *slog.Logger
+	// DefaultPartitions is for topics that give no count.
+	DefaultPartitions int
+	// MaxOpenFiles bounds the descriptors of segments and indexes. The locks,
+	// the journal and short-lived files take up to about 20 more.
+	MaxOpenFiles int
+	// QuotaBytes bounds the directory, apart from internal topics. The default is none.
+	QuotaBytes int64
+	// JournalBytes is the size of the journal's two files together, and so of the
+	// messages held in memory. Under a quota it is at most an eighth of that.
+	JournalBytes int64
+}
+
+func (o Options) resolve() (Options, error) {
+	if o.FS == nil {
+		o.FS = vfs.OS
+	}
+	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
+	o.DefaultPartitions = cmp.Or(o.DefaultPartitions, 1)
+	o.MaxOpenFiles = cmp.Or(o.MaxOpenFiles, DefaultOpenFiles)
+	o.JournalBytes = cmp.Or(o.JournalBytes, DefaultJournalBytes)
+	switch {
+	case o.DefaultPartitions < 1 || o.DefaultPartitions > topic.MaxPartitions:
+		return o, fmt.Errorf("%w: default partition count is %d, and must be from 1 to %d",
+			fault.ErrInvalid, o.DefaultPartitions, topic.MaxPartitions)
+	case o.MaxOpenFiles < MinOpenFiles:
+		return o, fmt.Errorf("%w: open file limit is %d, and must be at least %d", fault.ErrInvalid, o.MaxOpenFiles, MinOpenFiles)
+	case o.JournalBytes < MinJournalBytes || o.JournalBytes > MaxJournalBytes:
+		return o, fmt.Errorf("%w: journal size is %d bytes, and must be from %d to %d",
+			fault.ErrInvalid, o.JournalBytes, MinJournalBytes, MaxJournalBytes)
+	case o.QuotaBytes != 0 && o.QuotaBytes < MinQuotaBytes:
+		return o, fmt.Errorf("%w: quota is %d bytes, and must be at least %d", fault.ErrInvalid, o.QuotaBytes, MinQuotaBytes)
+	case o.QuotaBytes != 0:
+		o.JournalBytes = min(o.JournalBytes, o.QuotaBytes/8)
+	}
+	return o, nil
+}

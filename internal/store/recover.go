@@ -1,0 +1,173 @@
+package store
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/furrow/furrow/fault"
+	"github.com/furrow/furrow/internal/journal"
+	"github.com/furrow/furrow/internal/segfile"
+	"github.com/furrow/furrow/internal/vfs"
+)
+
+// Recovery is what Open found and did.
+type Recovery struct {
+	// Unclean says that the last writer did not close the store.
+	Unclean       bool
+	ReplayedBytes int64
+	SetAside      []SetAside
+	// Damage is to data that had been synced. None of it has been cut.
+	Damage []*fault.CorruptError
+}
+
+// SetAside is a torn write, which was moved into File.
+type SetAside struct {
+	Topic     string // empty for the journal
+	Partition int
+	File      string
+	Bytes     int64
+}
+
+// Recovery returns what Open found and did.
+func (s *Store) Recovery() Recovery { return s.recovery }
+
+// loaded is the directory as read, with no file changed.
+type loaded struct {
+	checkpoint *checkpoint
+	catalogue  *catalogue
+	replay     *journal.Replay
+	recovery   Recovery
+}
+
+// load reads the catalogue and the logs, and lays the journal over them.
+// salvage is nil except in a repair.
+func (s *Store) load(c *checkpoint, live bool, salvage func(*fault.CorruptError)) (*loaded, error) {
+	l := &loaded{checkpoint: c, replay: journal.NewReplay(s.fs, journalPath(s.dir), c.laps)}
+	l.replay.Salvage, l.recovery.Unclean = salvage, !c.clean && !live
+	var err error
+	if l.catalogue, err = s.loadCatalogue(c.marks); err == nil {
+		err = l.advance(live)
+	}
+	if err != nil {
+		l.catalogue.close()
+		return nil, err
+	}
+	return l, nil
+}
+
+// advance takes in what the journal and the files hold beyond what l has seen.
+func (l *loaded) advance(live bool) error {
+	err := l.replay.Run(live, func(sequence int64, e *journal.Entry) error {
+		t := l.catalogue.byKey[e.Topic]
+		if t == nil || e.Partition < 0 || e.Partition >= len(t.Partitions()) {
+			l.catalogue.strayAt(sequence)
+			return nil
+		}
+		l.recovery.ReplayedBytes += int64(len(e.Data))
+		damage, err := t.Partitions()[e.Partition].Replay(sequence, e)
+		l.recovery.addDamage(damage)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	nowMillis := time.Now().UnixMilli()
+	for p := range l.catalogue.partitions {
+		if err := p.Expose(!l.checkpoint.clean, nowMillis); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *Recovery) addDamage(damage *fault.CorruptError) {
+	if damage != nil {
+		r.Damage = append(r.Damage, damage)
+	}
+}
+
+// report adds the damage that kept topics and partitions from loading.
+func (l *loaded) report() Recovery {
+	r := l.recovery
+	seen := make(map[*fault.CorruptError]bool)
+	for _, damage := range r.Damage {
+		seen[damage] = true
+	}
+	for _, err := range l.catalogue.damage() {
+		if damage, _ := errors.AsType[*fault.CorruptError](err); !seen[damage] {
+			r.addDamage(damage)
+		}
+	}
+	return r
+}
+
+// recover loads the store for writing. After a crash it also saves what it
+// found; if the disk refuses that, the store opens all the same, and the first
+// change tries again.
+func (s *Store) recover(salvage func(*fault.CorruptError)) error {
+	c, err := readCheckpoint(s.fs, s.dir)
+	if err != nil {
+		return err
+	}
+	if !c.clean {
+		// A killed writer may have left renames that are visible but not durable.
+		if err := s.syncCatalogue(); err != nil {
+			return err
+		}
+	}
+	l, err := s.load(c, false, salvage)
+	if err != nil {
+		return err
+	}
+	s.catalogue.Store(l.catalogue)
+	laps, err := l.replay.End()
+	if err != nil {
+		return err
+	}
+	nowMillis := time.Now().UnixMilli()
+	sequence := max(c.sequence, l.replay.LastSequence)
+	for p := range l.catalogue.partitions {
+		asides, err := p.Finish(!c.clean, nowMillis)
+		if err != nil {
+			return err
+		}
+		for _, aside := range asides {
+			l.recovery.SetAside = append(l.recovery.SetAside, SetAside{p.Topic(), p.Index(), aside.File, aside.SizeBytes})
+		}
+		_, last := p.Unsaved()
+		sequence = max(sequence, last)
+	}
+	s.journal = journal.New(s.fs, journalPath(s.dir), s.options.JournalBytes/2, laps, sequence)
+	s.committer.SetJournal(s.journal)
+	s.space.open(s)
+	if torn := l.replay.Torn; len(torn) > 0 {
+		path := journalPath(s.dir, fmt.Sprintf("%d.%d%s", sequence+1, nowMillis, segfile.AsideSuffix))
+		// These bytes were never acknowledged, so a full disk need not keep them.
+		if vfs.CopyFile(s.fs, path, bytes.NewReader(torn)) != nil {
+			path = ""
+		}
+		l.recovery.SetAside = append(l.recovery.SetAside, SetAside{File: path, Bytes: int64(len(torn))})
+	}
+	s.recovery = l.report()
+	s.logRecovery()
+	if !c.clean || len(s.recovery.SetAside) > 0 {
+		_ = s.Checkpoint() // Health reports a failure
+	}
+	return nil
+}
+
+func (s *Store) logRecovery() {
+	r := s.recovery
+	if r.Unclean {
+		s.logger.Info("recovered after an unclean stop", "dir", s.dir, "replayedBytes", r.ReplayedBytes)
+	}
+	for _, aside := range r.SetAside {
+		s.logger.Warn("set a torn write aside", "topic", aside.Topic, "partition", aside.Partition,
+			"file", aside.File, "bytes", aside.Bytes)
+	}
+	for _, damage := range r.Damage {
+		s.logger.Error("found damaged data", "error", damage)
+	}
+}
