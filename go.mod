@@ -13,7 +13,10 @@ require (
 	google.golang.org/protobuf v1.36.11
 )
 
-require github.com/twmb/franz-go v1.22.4 // indirect
+require (
+	github.com/twmb/franz-go v1.22.4 // indirect
+	golang.org/x/sync v0.25.0 // indirect
+)
 
 require (
 	go.yaml.in/yaml/v3 v3.0.5 // indirect

@@ -16,7 +16,7 @@ import (
 type Committer struct {
 	host Host
 	// alone says that there is one partition and no journal: it syncs its own file.
-	alone bool
+	alone    bool
 	journal  *journal.Journal
 	counters counters
 	requests sync.Pool
@@ -32,8 +32,8 @@ type Committer struct {
 	taken     []*request
 	lastRound int // requests
 
-	turn sync.Mutex // held for a round, and guards frame
-	frame     frame
+	turn  sync.Mutex // held for a round, and guards frame
+	frame frame
 }
 
 type request struct {

@@ -20,7 +20,7 @@ type cleaning struct {
 // pass says that by millis, no key below offset had an older message left.
 type pass struct {
 	offset, millis int64
-	tombstones bool // there may be some between the pass before and this one
+	tombstones     bool // there may be some between the pass before and this one
 }
 
 func (c cleaning) encode(w *envelope.Writer) {

@@ -68,4 +68,6 @@ func (m *keyMap) grow() {
 }
 
 // superseded reports whether the key has a message after offset.
-func (m *keyMap) superseded(key []byte, offset int64) bool { return m.slot(m.hash(key)).next > offset+1 }
+func (m *keyMap) superseded(key []byte, offset int64) bool {
+	return m.slot(m.hash(key)).next > offset+1
+}

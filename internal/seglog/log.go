@@ -27,7 +27,7 @@ type Log struct {
 	segments atomic.Pointer[[]*segfile.Segment]
 	listMu   sync.Mutex
 	start    atomic.Int64
-	cuts atomic.Int64 // counts truncations
+	cuts     atomic.Int64 // counts truncations
 
 	// Segments that start below syncedBase are synced to their end.
 	syncedBase atomic.Int64

@@ -29,8 +29,8 @@ type space struct {
 
 	mu           sync.Mutex // guards the file
 	released     atomic.Bool
-	using atomic.Int64 // calls that are running on the reserve's space
-	reserveBytes int64 // the file's size; -1 until it has been looked at
+	using        atomic.Int64 // calls that are running on the reserve's space
+	reserveBytes int64        // the file's size; -1 until it has been looked at
 
 	quota
 }

@@ -56,12 +56,12 @@ type Store struct {
 
 	checkpointMu sync.Mutex
 	// begun says that the checkpoint on disk shows the store as open.
-	begun       atomic.Bool
-	checkpoints atomic.Int64
+	begun                                       atomic.Bool
+	checkpoints                                 atomic.Int64
 	checkpointer, maintainer, compactor, syncer alarm
-	compacting chan struct{} // holds one while a compaction runs
+	compacting                                  chan struct{} // holds one while a compaction runs
 
-	view view // of a read-only store
+	view   view // of a read-only store
 	metaMu sync.Mutex
 
 	mu          sync.Mutex // guards all below
