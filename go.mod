@@ -8,14 +8,12 @@ require (
 	github.com/klauspost/compress v1.21.0
 	github.com/pierrec/lz4/v4 v4.2.0
 	github.com/stretchr/testify v1.12.1
+	github.com/twmb/franz-go v1.22.4
 	go.etcd.io/raft/v3 v3.7.0
+	go.uber.org/goleak v1.3.0
+	golang.org/x/sync v0.25.0
 	golang.org/x/sys v0.51.0
 	google.golang.org/protobuf v1.36.11
-)
-
-require (
-	github.com/twmb/franz-go v1.22.4 // indirect
-	golang.org/x/sync v0.25.0 // indirect
 )
 
 require (

@@ -11,6 +11,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/furrow/furrow/internal/store"
 	"github.com/furrow/furrow/message"
 	"github.com/furrow/furrow/topic"
 )
@@ -32,6 +33,8 @@ type Backend interface {
 	// NewReader returns a Reader that has no position until its first MoveTo.
 	NewReader(name string, partition int, reuseBuffers bool) (Reader, error)
 
+	// Store returns the local store, or nil if there is none.
+	Store() *store.Store
 	Health() error
 	// Close is called once, after every Writer has been closed. It wakes and
 	// ends every Reader.

@@ -19,11 +19,9 @@ type Batch struct {
 	// Positions come with a partition and the offset -1. The Writer sets the
 	// offset of each message that it stores.
 	Positions []topic.Position
-	// Errors is nil until a message fails.
+	// Errors is nil until a message fails. A numbered message that was stored
+	// before gets neither an offset nor an error.
 	Errors []error
-	// Duplicates counts the numbered messages that were stored before. They
-	// get neither an offset nor an error.
-	Duplicates int
 }
 
 // Fail records the error of message i.
@@ -34,11 +32,26 @@ func (b *Batch) Fail(i int, err error) {
 	b.Errors[i] = err
 }
 
-// FailFrom records one error for message i and all that follow it.
-func (b *Batch) FailFrom(i int, err error) {
-	for ; i < len(b.Messages); i++ {
-		b.Fail(i, err)
+// FailFrom records one error for each message from i on that has no outcome yet.
+func (b *Batch) FailFrom(i int, err error) { b.FailRange(i, len(b.Messages), err) }
+
+// FailRange is FailFrom for the messages [from, to).
+func (b *Batch) FailRange(from, to int, err error) {
+	for i := from; i < to; i++ {
+		if b.Positions[i].Offset < 0 && (b.Errors == nil || b.Errors[i] == nil) {
+			b.Fail(i, err)
+		}
 	}
+}
+
+// Duplicates counts the numbered messages that were stored before.
+func (b *Batch) Duplicates() (count int) {
+	for i := range b.Numbers {
+		if b.Positions[i].Offset < 0 && (b.Errors == nil || b.Errors[i] == nil) {
+			count++
+		}
+	}
+	return count
 }
 
 // NotStored is the error of a write that left nothing behind. The partition is

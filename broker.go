@@ -1,0 +1,164 @@
+package furrow
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/furrow/furrow/internal/backend"
+	"github.com/furrow/furrow/internal/embedded"
+	"github.com/furrow/furrow/internal/store"
+)
+
+// Options are the settings of a store while it is open. None of them is saved.
+type Options struct {
+	// ReadOnly opens an existing store without changing any file. It works
+	// beside a live writer, in this process or another, and follows it.
+	ReadOnly bool
+	// Logger hears of recovery and of failures in background work. Nil discards them.
+	Logger *slog.Logger
+	// DefaultPartitions is the partition count of a new topic that names none.
+	// The default is 1.
+	DefaultPartitions int
+	// QuotaBytes limits the size of the directory, every file counted. At the
+	// limit a send fails with [ErrFull], unless its topic has DropOldest set.
+	// The default is no limit, and the least is 256 KiB.
+	QuotaBytes int64
+	// MaxOpenFiles bounds the descriptors held for partitions' files, however
+	// many there are. The default is 128, and the least is 4. The store holds
+	// about 20 others at most.
+	MaxOpenFiles int
+	// JournalBytes is the size of the journal, through which durable writes to
+	// all partitions share one sync. A larger one needs fewer checkpoints, and
+	// takes more memory, and longer to replay after a crash. The default is
+	// 64 MiB, or an eighth of the quota. It runs from 2 KiB to 1 GiB.
+	JournalBytes int64
+}
+
+func (o Options) forStore() store.Options {
+	return store.Options{
+		ReadOnly:          o.ReadOnly,
+		Logger:            o.Logger,
+		DefaultPartitions: o.DefaultPartitions,
+		QuotaBytes:        o.QuotaBytes,
+		MaxOpenFiles:      o.MaxOpenFiles,
+		JournalBytes:      o.JournalBytes,
+	}
+}
+
+// Broker holds topics, and makes producers and consumers for them. It is safe
+// for concurrent use.
+type Broker struct {
+	backend backend.Backend
+	// closed is set, and done is closed, when Close begins.
+	closed atomic.Bool
+	done   chan struct{}
+	// finished is closed when Close has released everything.
+	finished chan struct{}
+
+	mu sync.Mutex
+	// tracked holds what Close must close first, each with its place in line.
+	tracked    map[io.Closer]int64
+	trackCount int64
+}
+
+// Open opens the store in dir, and creates it if dir is missing or empty. After
+// a crash it recovers; [Broker.Recovery] says what that took.
+//
+// A store has one writer at a time: a second gets [ErrLocked] at once. A
+// directory that holds other files and is no store is refused.
+func Open(dir string, options Options) (*Broker, error) {
+	s, err := store.Open(dir, options.forStore())
+	if err != nil {
+		return nil, err
+	}
+	return newBroker(embedded.New(s)), nil
+}
+
+func newBroker(b backend.Backend) *Broker {
+	return &Broker{
+		backend:  b,
+		done:     make(chan struct{}),
+		finished: make(chan struct{}),
+		tracked:  map[io.Closer]int64{},
+	}
+}
+
+func init() {
+	backend.Link(backend.Root[*Broker, Options]{
+		Wrap:         newBroker,
+		Backend:      func(b *Broker) backend.Backend { return b.backend },
+		StoreOptions: Options.forStore,
+	})
+}
+
+// Close stores what producers have queued, wakes every blocked call with
+// [ErrClosed], syncs the store, and gives back all goroutines and files. Its
+// error includes queued messages that failed. Further calls wait for the first,
+// and return nil.
+func (b *Broker) Close() error {
+	if b.closed.Swap(true) {
+		<-b.finished
+		return nil
+	}
+	defer close(b.finished)
+	close(b.done)
+
+	b.mu.Lock()
+	newestFirst := slices.SortedFunc(maps.Keys(b.tracked), func(x, y io.Closer) int {
+		return cmp.Compare(b.tracked[y], b.tracked[x])
+	})
+	b.mu.Unlock()
+	var errs []error
+	for _, c := range newestFirst {
+		errs = append(errs, c.Close())
+	}
+	return errors.Join(append(errs, b.backend.Close())...)
+}
+
+var errBrokerClosed = fmt.Errorf("the broker is %w", ErrClosed)
+
+// track has Close close c before the backend, unless untrack comes first.
+func (b *Broker) track(c io.Closer) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.closed.Load() {
+		return errBrokerClosed
+	}
+	b.trackCount++
+	b.tracked[c] = b.trackCount
+	return nil
+}
+
+func (b *Broker) untrack(c io.Closer) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	delete(b.tracked, c)
+}
+
+// check is the first step of every call.
+func (b *Broker) check(ctx context.Context) error {
+	if b.closed.Load() {
+		return errBrokerClosed
+	}
+	return ctx.Err()
+}
+
+// local returns the store, for an operation that needs the files at hand.
+func (b *Broker) local(ctx context.Context, operation string) (*store.Store, error) {
+	if err := b.check(ctx); err != nil {
+		return nil, err
+	}
+	s := b.backend.Store()
+	if s == nil {
+		return nil, fmt.Errorf("%w: %s needs a local store, and this broker is remote", errors.ErrUnsupported, operation)
+	}
+	return s, nil
+}

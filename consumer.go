@@ -1,0 +1,212 @@
+package furrow
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"math"
+	"sync/atomic"
+
+	"github.com/furrow/furrow/internal/backend"
+)
+
+// ConsumerOptions are the settings of a [Consumer].
+type ConsumerOptions struct {
+	// From is where reading starts. The default is [Earliest].
+	From Start
+	// StopAtEnd reads up to the end of the partition as it was when the
+	// Consumer was made or last moved, and stops. The default waits for more.
+	StopAtEnd bool
+	// ReuseBuffers makes reading free of allocations, at a risk: a record's
+	// key, value and headers are overwritten by the next Poll, or the next
+	// step of Records. Copy what must outlive that.
+	ReuseBuffers bool
+}
+
+// Consumer reads one partition in order, and holds its own position, in memory
+// only. It is for one goroutine at a time, except that any may call Close.
+//
+// It never skips silently. If retention has deleted its next message, it gets a
+// [*RangeError], and for damage a [*CorruptError], until it is moved.
+type Consumer struct {
+	broker    *Broker
+	topic     string
+	partition int
+	reader    backend.Reader
+	stopAtEnd bool
+	closed    atomic.Bool
+
+	// end is where to stop, or the highest offset there is.
+	end int64
+	// ahead holds records that Records has read and not yet yielded. It lies
+	// within window.
+	ahead, window []Record
+}
+
+// windowRecords spreads the cost of a read, in few enough bytes to stay in the
+// nearest cache.
+const windowRecords = 64
+
+// NewConsumer returns a Consumer for one partition of a topic.
+func (b *Broker) NewConsumer(name string, partition int, options ConsumerOptions) (*Consumer, error) {
+	ctx := context.Background()
+	if err := b.checkTopic(ctx, name); err != nil {
+		return nil, err
+	}
+	reader, err := b.backend.NewReader(name, partition, options.ReuseBuffers)
+	if err != nil {
+		return nil, err
+	}
+	c := &Consumer{broker: b, topic: name, partition: partition, reader: reader, stopAtEnd: options.StopAtEnd}
+	if err := c.Seek(ctx, options.From); err != nil {
+		reader.Close()
+		return nil, err
+	}
+	return c, nil
+}
+
+// Records yields one record after another, and waits at the end of the
+// partition for more. An error, such as the end of ctx, is yielded once and
+// ends the loop. With StopAtEnd the loop just ends. After a break, a later call
+// goes on with the next record.
+func (c *Consumer) Records(ctx context.Context) iter.Seq2[Record, error] {
+	return func(yield func(Record, error) bool) {
+		for {
+			err := c.check(ctx)
+			if err == nil && len(c.ahead) == 0 {
+				if err = c.readAhead(ctx); errors.Is(err, errEnd) {
+					return
+				}
+			}
+			if err != nil {
+				yield(Record{}, err)
+				return
+			}
+			next := &c.ahead[0]
+			c.ahead = c.ahead[1:]
+			if !yield(*next, nil) {
+				return
+			}
+		}
+	}
+}
+
+// Poll waits until there is a record to read, fills records with as many as are
+// at hand, and returns their number. It returns records or an error, never both.
+// With StopAtEnd the error at the end is [io.EOF].
+func (c *Consumer) Poll(ctx context.Context, records []Record) (int, error) {
+	if err := c.check(ctx); err != nil {
+		return 0, err
+	}
+	if len(records) == 0 {
+		return 0, fmt.Errorf("%w: Poll needs room for a record, and the slice has length 0", ErrInvalid)
+	}
+	if len(c.ahead) > 0 {
+		n := copy(records, c.ahead)
+		c.ahead = c.ahead[n:]
+		return n, nil
+	}
+	n, err := c.read(ctx, records)
+	if errors.Is(err, errEnd) {
+		return 0, io.EOF
+	}
+	return n, err
+}
+
+// Offset returns the position: the lowest offset that the next record can have.
+// Save it to resume later with [AtOffset].
+func (c *Consumer) Offset() int64 {
+	if len(c.ahead) > 0 {
+		return c.ahead[0].Offset
+	}
+	return min(c.reader.Offset(), c.end)
+}
+
+// Seek moves the Consumer, forwards or back. After an error it has not moved.
+func (c *Consumer) Seek(ctx context.Context, to Start) error {
+	if err := c.check(ctx); err != nil {
+		return err
+	}
+	offset, end, err := to.resolve(ctx, c.reader)
+	if err != nil {
+		if outOfRange, ok := errors.AsType[*RangeError](err); ok {
+			outOfRange.Topic, outOfRange.Partition = c.topic, c.partition
+		}
+		return err
+	}
+	c.moveTo(offset, end)
+	return nil
+}
+
+// Rewind moves the Consumer back by a number of offsets, or to the earliest
+// message if that is nearer.
+func (c *Consumer) Rewind(ctx context.Context, offsets int64) error {
+	if err := c.check(ctx); err != nil {
+		return err
+	}
+	if offsets < 0 {
+		return fmt.Errorf("%w: cannot rewind by %d: to go forwards, use Seek", ErrInvalid, offsets)
+	}
+	start, end, err := c.reader.Bounds(ctx)
+	if err != nil {
+		return err
+	}
+	// A position that retention has passed stays, or a rewind would skip messages.
+	offset := c.Offset()
+	c.moveTo(max(offset-offsets, min(start, offset)), end)
+	return nil
+}
+
+// Close wakes a waiting call with [ErrClosed]. It is safe to call twice.
+func (c *Consumer) Close() error {
+	if !c.closed.Swap(true) {
+		c.reader.Close()
+	}
+	return nil
+}
+
+func (c *Consumer) moveTo(offset, end int64) {
+	c.reader.MoveTo(offset)
+	c.ahead, c.end = nil, math.MaxInt64
+	if c.stopAtEnd {
+		c.end = max(end, offset)
+	}
+}
+
+func (c *Consumer) check(ctx context.Context) error {
+	if c.closed.Load() {
+		return fmt.Errorf("%s: the consumer is %w", backend.Place(c.topic, c.partition), ErrClosed)
+	}
+	return c.broker.check(ctx)
+}
+
+func (c *Consumer) readAhead(ctx context.Context) error {
+	if c.window == nil {
+		c.window = make([]Record, windowRecords)
+	}
+	n, err := c.read(ctx, c.window)
+	c.ahead = c.window[:n]
+	return err
+}
+
+// errEnd is not io.EOF, which a failed connection or file could match too.
+var errEnd = errors.New("the end of the partition")
+
+// read returns at least one record below c.end, or an error.
+func (c *Consumer) read(ctx context.Context, records []Record) (int, error) {
+	for c.reader.Offset() < c.end {
+		n, err := c.reader.Read(ctx, records)
+		if err != nil {
+			return 0, err
+		}
+		for n > 0 && records[n-1].Offset >= c.end {
+			n--
+		}
+		if n > 0 {
+			return n, nil
+		}
+	}
+	return 0, errEnd
+}

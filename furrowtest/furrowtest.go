@@ -1,0 +1,35 @@
+// Package furrowtest gives tests a throwaway broker in one line:
+//
+//	b := furrowtest.New(t)
+//
+// It is the real engine on a disk in memory, so it behaves as [furrow.Open]'s
+// does, but makes no system calls. It works inside a [testing/synctest] bubble,
+// where retention, timeouts and backoff follow the bubble's clock.
+package furrowtest
+
+import (
+	"testing"
+
+	"github.com/furrow/furrow"
+	"github.com/furrow/furrow/internal/brokers"
+	"github.com/furrow/furrow/internal/simfs"
+)
+
+// journalBytes is small, as the whole journal is held in memory.
+const journalBytes = 1 << 20
+
+// New returns an empty broker that is closed when the test ends. The test fails
+// if Close does, as when a queued message could not be stored.
+func New(t testing.TB) *furrow.Broker {
+	t.Helper()
+	b, err := brokers.Open(simfs.New(simfs.Options{}), "furrowtest", furrow.Options{JournalBytes: journalBytes})
+	if err != nil {
+		t.Fatalf("furrowtest: open: %v", err)
+	}
+	t.Cleanup(func() {
+		if err := b.Close(); err != nil {
+			t.Errorf("furrowtest: close: %v", err)
+		}
+	})
+	return b
+}

@@ -1,0 +1,19 @@
+package backend
+
+import (
+	"math"
+	"time"
+)
+
+// SearchMillis returns the lowest stored timestamp that counts as at or after t.
+// It rounds down as storing does, so that a message is found by its own time.
+// It is never negative: on the wire, negative times have other meanings.
+func SearchMillis(t time.Time) int64 {
+	switch seconds := t.Unix(); {
+	case seconds < 0:
+		return 0
+	case seconds >= math.MaxInt64/1000:
+		return math.MaxInt64
+	}
+	return t.UnixMilli()
+}

@@ -1,0 +1,41 @@
+// Package brokers lets the packages above the root make a Broker of any
+// backend, and see what is under one.
+package brokers
+
+import (
+	"github.com/furrow/furrow"
+	"github.com/furrow/furrow/internal/backend"
+	"github.com/furrow/furrow/internal/embedded"
+	"github.com/furrow/furrow/internal/store"
+	"github.com/furrow/furrow/internal/vfs"
+)
+
+func root() backend.Root[*furrow.Broker, furrow.Options] {
+	return backend.Linked[*furrow.Broker, furrow.Options]()
+}
+
+// Wrap returns a Broker whose Close closes b.
+func Wrap(b backend.Backend) *furrow.Broker { return root().Wrap(b) }
+
+// Backend returns what b was made of.
+func Backend(b *furrow.Broker) backend.Backend { return root().Backend(b) }
+
+// Store returns b's local store, or nil if it is remote.
+func Store(b *furrow.Broker) *store.Store { return Backend(b).Store() }
+
+// OpenStore opens the store that [furrow.Open] would, on fs. Nil is the
+// operating system's.
+func OpenStore(fs vfs.FS, dir string, options furrow.Options) (*store.Store, error) {
+	storeOptions := root().StoreOptions(options)
+	storeOptions.FS = fs
+	return store.Open(dir, storeOptions)
+}
+
+// Open is [furrow.Open] on fs.
+func Open(fs vfs.FS, dir string, options furrow.Options) (*furrow.Broker, error) {
+	s, err := OpenStore(fs, dir, options)
+	if err != nil {
+		return nil, err
+	}
+	return Wrap(embedded.New(s)), nil
+}

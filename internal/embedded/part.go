@@ -1,0 +1,129 @@
+package embedded
+
+import (
+	"slices"
+	"time"
+
+	"github.com/furrow/furrow/internal/backend"
+	"github.com/furrow/furrow/internal/batch"
+	"github.com/furrow/furrow/internal/replica"
+	"github.com/furrow/furrow/message"
+	"github.com/furrow/furrow/topic"
+)
+
+const (
+	// A reader that wants one record must read and check its whole batch, so
+	// batches stay small. Codecs need more to work with.
+	plainBatchBytes      = 16 << 10
+	compressedBatchBytes = 128 << 10
+
+	// A part is not reused once it has been mostly empty idleUses times in a
+	// row. Otherwise every pooled part would grow to the largest size ever sent.
+	smallPartBytes = 4 << 10
+	idleUses       = 16
+)
+
+// part is the messages for one partition in one write: a run of batches, which
+// the store takes whole or not at all.
+type part struct {
+	append    replica.Append
+	partition int
+	count     int
+	// roomBytes is what is left of a segment's size. The store keeps an append
+	// in one segment, and a larger one would make retention coarse.
+	roomBytes int64
+
+	encoder    message.Encoder // the open batch
+	encoding   message.Encoding
+	batchBytes int    // the size at which the open batch is sealed
+	sealed     []byte // the batches before it
+	producerID int64  // a named producer's, or 0
+
+	// dones has an element for each message up to the last that has a callback.
+	dones []backend.Done
+
+	peakBytes, idleCount int
+}
+
+func (b *Backend) newPart(p *replica.Partition, config *topic.Config) *part {
+	pt, _ := b.parts.Get().(*part)
+	if pt == nil {
+		pt = new(part)
+	}
+	pt.append.Partition, pt.partition = p, p.Index()
+	pt.roomBytes = p.Config().Limits.SegmentBytes
+	pt.encoding = message.Encoding{Format: config.Format, Compression: config.Compression}
+	pt.batchBytes = plainBatchBytes
+	if config.Compression != message.CompressionNone {
+		pt.batchBytes = compressedBatchBytes
+	}
+	pt.encoder.Reset(pt.encoding, 0, time.Now())
+	return pt
+}
+
+// freePart must not be called while the store may still read the part.
+func (b *Backend) freePart(pt *part) {
+	usedBytes := len(pt.sealed) + pt.encoder.Size()
+	pt.peakBytes = max(pt.peakBytes, usedBytes)
+	if pt.peakBytes <= smallPartBytes || usedBytes >= pt.peakBytes/8 {
+		pt.idleCount = 0
+	} else if pt.idleCount++; pt.idleCount == idleUses {
+		return
+	}
+	clear(pt.dones)
+	pt.append, pt.count, pt.producerID = replica.Append{}, 0, 0
+	pt.sealed, pt.dones = pt.sealed[:0], pt.dones[:0]
+	b.parts.Put(pt)
+}
+
+// add encodes m, or changes nothing.
+func (pt *part) add(m *message.Message) error {
+	if pt.encoder.Size() >= pt.batchBytes {
+		if err := pt.seal(); err != nil {
+			return err
+		}
+	}
+	err := pt.encoder.Add(m)
+	if err == nil {
+		pt.count++
+	}
+	return err
+}
+
+func (pt *part) seal() error {
+	data, err := pt.finishBatch()
+	if err != nil {
+		return err
+	}
+	pt.keep(data)
+	pt.encoder.Reset(pt.encoding, 0, time.Now())
+	return nil
+}
+
+// keep adds a batch to the run. It doubles, where append would copy a long run
+// many times over.
+func (pt *part) keep(data []byte) {
+	if len(data) > cap(pt.sealed)-len(pt.sealed) {
+		pt.sealed = slices.Grow(pt.sealed, max(len(data), len(pt.sealed)))
+	}
+	pt.sealed = append(pt.sealed, data...)
+}
+
+func (pt *part) finishBatch() ([]byte, error) {
+	data, err := pt.encoder.Finish()
+	if pt.producerID != 0 && len(data) > 0 {
+		batch.Batch(data).SetProducer(pt.producerID, 0, 0)
+	}
+	return data, err
+}
+
+// finish sets the data of the append. A lone batch is not copied.
+func (pt *part) finish() error {
+	data, err := pt.finishBatch()
+	if len(pt.sealed) > 0 {
+		pt.keep(data)
+		data = pt.sealed
+	}
+	pt.append.Data = data
+	return err
+}

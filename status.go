@@ -1,0 +1,99 @@
+package furrow
+
+import (
+	"context"
+	"slices"
+	"time"
+)
+
+// Recovery is what [Open] found and did.
+type Recovery struct {
+	// Unclean says that the last writer did not close the store.
+	Unclean bool `json:"unclean"`
+	// ReplayedBytes were restored from the journal.
+	ReplayedBytes int64 `json:"replayedBytes"`
+	// TornWrites were cut short by a crash, before they were synced.
+	TornWrites []TornWrite `json:"tornWrites"`
+	// Damage is to data that had been synced. None of it has been cut or
+	// skipped, and other partitions work. Open reads only the ends of the logs,
+	// so it does not find all damage.
+	Damage []*CorruptError `json:"damage"`
+}
+
+// TornWrite is an unfinished write that recovery took off the end of a log.
+type TornWrite struct {
+	Topic     string `json:"topic"` // empty for the journal
+	Partition int    `json:"partition"`
+	// File now holds the bytes. Nothing reads it again.
+	File      string `json:"file"`
+	SizeBytes int64  `json:"sizeBytes"`
+}
+
+// Recovery returns what [Open] found and did. It is zero for a remote broker.
+func (b *Broker) Recovery() Recovery {
+	s := b.backend.Store()
+	if s == nil {
+		return Recovery{}
+	}
+	found := s.Recovery()
+	recovery := Recovery{Unclean: found.Unclean, ReplayedBytes: found.ReplayedBytes, Damage: slices.Clone(found.Damage)}
+	for _, torn := range found.SetAside {
+		recovery.TornWrites = append(recovery.TornWrites,
+			TornWrite{Topic: torn.Topic, Partition: torn.Partition, File: torn.File, SizeBytes: torn.Bytes})
+	}
+	return recovery
+}
+
+// Health returns nil, or all that is wrong now: a full or failing disk, damage
+// that has been found, and failing background work. It does no I/O. A remote
+// broker reports only its last failure to connect.
+func (b *Broker) Health() error {
+	if err := b.check(context.Background()); err != nil {
+		return err
+	}
+	return b.backend.Health()
+}
+
+// Stats are a store's present sizes, and its totals since [Open]. For each
+// partition's figures, see [Broker.DescribeTopic].
+type Stats struct {
+	// SizeBytes is the size of the stored messages in all topics.
+	SizeBytes int64 `json:"sizeBytes"`
+	// QuotaUsedBytes is an upper bound on what counts against QuotaBytes. Both
+	// are 0 without a quota.
+	QuotaBytes     int64 `json:"quotaBytes"`
+	QuotaUsedBytes int64 `json:"quotaUsedBytes"`
+
+	// AppendedMessages and AppendedBytes count all that was stored, after
+	// compression, groups' offsets included.
+	AppendedMessages int64 `json:"appendedMessages"`
+	AppendedBytes    int64 `json:"appendedBytes"`
+	// Syncs counts the syncs that durable writes have waited for. SyncTime is
+	// their sum, and MaxSyncTime the longest.
+	Syncs       int64         `json:"syncs"`
+	SyncTime    time.Duration `json:"syncTimeNanos"`
+	MaxSyncTime time.Duration `json:"maxSyncTimeNanos"`
+	// Checkpoints counts the times that the journal was emptied into the segments.
+	Checkpoints int64 `json:"checkpoints"`
+}
+
+// Stats returns the figures of the local store, and does no I/O. They are zero
+// for a remote broker.
+func (b *Broker) Stats() Stats {
+	s := b.backend.Store()
+	if s == nil {
+		return Stats{}
+	}
+	stats := s.Stats()
+	return Stats{
+		SizeBytes:        stats.SizeBytes,
+		QuotaBytes:       stats.QuotaBytes,
+		QuotaUsedBytes:   stats.QuotaUsedBytes,
+		AppendedMessages: stats.Messages,
+		AppendedBytes:    stats.Bytes,
+		Syncs:            stats.Syncs,
+		SyncTime:         stats.SyncTime,
+		MaxSyncTime:      stats.MaxSyncTime,
+		Checkpoints:      stats.Checkpoints,
+	}
+}

@@ -1,0 +1,141 @@
+package furrow
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/furrow/furrow/topic"
+)
+
+// CreateTopic makes a topic, durably. If the name is taken, the error matches
+// [ErrTopicExists]. One that differs from another only in letter case is
+// [ErrInvalid], as some file systems could not tell them apart.
+func (b *Broker) CreateTopic(ctx context.Context, name string, config topic.Config) error {
+	if err := b.checkTopic(ctx, name); err != nil {
+		return err
+	}
+	return b.backend.CreateTopic(ctx, name, config)
+}
+
+// EnsureTopic creates a topic, or checks the one that exists. It never changes
+// one. It compares only the fields of config that are set, and accepts more
+// partitions than asked for. A difference is [ErrConflict].
+func (b *Broker) EnsureTopic(ctx context.Context, name string, config topic.Config) error {
+	if err := b.checkTopic(ctx, name); err != nil {
+		return err
+	}
+	present, err := b.backend.TopicConfig(ctx, name)
+	if errors.Is(err, ErrUnknownTopic) {
+		if err := b.backend.CreateTopic(ctx, name, config); !errors.Is(err, ErrTopicExists) {
+			return err
+		}
+		present, err = b.backend.TopicConfig(ctx, name) // another caller was quicker
+	}
+	if err != nil {
+		return err
+	}
+	if config.Partitions < 0 {
+		_, err := config.Resolve()
+		return fmt.Errorf("topic %q: %w", name, err)
+	}
+	if differences := compareSettings(present, config); len(differences) > 0 {
+		return fmt.Errorf("%w: topic %q exists with other settings: %s", ErrConflict, name, strings.Join(differences, "; "))
+	}
+	return nil
+}
+
+// compareSettings goes by reflection, so that no later field can be forgotten.
+func compareSettings(present, wanted topic.Config) (differences []string) {
+	if wanted.Partitions <= present.Partitions {
+		wanted.Partitions = 0
+	}
+	wanted.Partitioner = strings.ToLower(wanted.Partitioner)
+	for field, want := range reflect.ValueOf(wanted).Fields() {
+		if have := reflect.ValueOf(present).FieldByIndex(field.Index); !want.IsZero() && !want.Equal(have) {
+			differences = append(differences, fmt.Sprintf("%s is %v, not %v", field.Name, have, want))
+		}
+	}
+	return differences
+}
+
+// Topics returns the names of all topics, sorted.
+func (b *Broker) Topics(ctx context.Context) ([]string, error) {
+	if err := b.check(ctx); err != nil {
+		return nil, err
+	}
+	names, err := b.backend.Topics(ctx)
+	if err != nil {
+		return nil, err
+	}
+	slices.Sort(names)
+	return slices.DeleteFunc(names, func(name string) bool { return strings.HasPrefix(name, "__") }), nil
+}
+
+// DescribeTopic returns a topic's settings, and the range of each partition.
+func (b *Broker) DescribeTopic(ctx context.Context, name string) (topic.Info, error) {
+	if err := b.checkTopic(ctx, name); err != nil {
+		return topic.Info{}, err
+	}
+	return b.backend.DescribeTopic(ctx, name)
+}
+
+// AlterTopic changes a topic's settings. change is given the present ones, and
+// must not call the Broker. A field that it sets to zero returns to its default.
+//
+// Raising Partitions adds partitions, which sends most keys to a different one
+// from then on. Messages already stored keep their partition, format and codec.
+func (b *Broker) AlterTopic(ctx context.Context, name string, change func(*topic.Config)) error {
+	if err := b.checkTopic(ctx, name); err != nil {
+		return err
+	}
+	if change == nil {
+		return fmt.Errorf("%w: topic %q: the change is nil", ErrInvalid, name)
+	}
+	return b.backend.AlterTopic(ctx, name, change)
+}
+
+// DeleteTopic removes a topic and its messages. Its producers and consumers
+// fail with [ErrUnknownTopic], even once the name is used again.
+func (b *Broker) DeleteTopic(ctx context.Context, name string) error {
+	if err := b.checkTopic(ctx, name); err != nil {
+		return err
+	}
+	return b.backend.DeleteTopic(ctx, name)
+}
+
+// DeleteBefore deletes a partition's messages below offset, which may be as
+// high as its end. Disk space comes back a whole segment at a time. Offsets
+// never restart, even when nothing is left.
+func (b *Broker) DeleteBefore(ctx context.Context, name string, partition int, offset int64) error {
+	if err := b.checkTopic(ctx, name); err != nil {
+		return err
+	}
+	if offset < 0 {
+		return fmt.Errorf("%w: topic %q partition %d: offset %d is negative", ErrInvalid, name, partition, offset)
+	}
+	return b.backend.DeleteBefore(ctx, name, partition, offset)
+}
+
+// Compact compacts a topic now, where otherwise that happens in the background.
+// The topic must have Compact set, and the broker a local store.
+func (b *Broker) Compact(ctx context.Context, name string) error {
+	if err := topic.CheckName(name); err != nil {
+		return err
+	}
+	s, err := b.local(ctx, "Compact")
+	if err != nil {
+		return err
+	}
+	return s.Compact(ctx, name)
+}
+
+func (b *Broker) checkTopic(ctx context.Context, name string) error {
+	if err := b.check(ctx); err != nil {
+		return err
+	}
+	return topic.CheckName(name)
+}
