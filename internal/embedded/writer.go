@@ -173,4 +173,3 @@ func (w *writer) fill(r *round, b *backend.Batch, from int) (to int, err error) 
 	}
 	return to, nil
 }
-

@@ -1,0 +1,90 @@
+// Package remote reaches Furrow nodes, or Kafka itself, over the network.
+//
+// [Dial] returns the same [furrow.Broker] as [furrow.Open], so a program moves
+// from an embedded store to a server by changing that one call. Producers and
+// consumers find each partition's leader, and follow it through a failover. The
+// protocol is Kafka's, spoken by franz-go.
+//
+// What differs from an embedded broker:
+//
+//   - Named producers, conditional appends, atomic writes, Compact and the tools
+//     that work on files return [errors.ErrUnsupported]. So do, on Kafka, the
+//     topic settings that it lacks: Sync, Partitioner, DropConsumed, DropOldest,
+//     and formats 0 and 1.
+//   - Sends are retried. At the default acks a retry is never stored twice; at
+//     [furrow.AcksLeader] and [furrow.AcksNone] it can be.
+//   - A change that another client makes to a topic is seen within 5 seconds.
+//     A producer keeps the codec and the largest size that it started with.
+//   - Each producer, consumer and group member has connections of its own.
+//   - A refused login or permission matches [io/fs.ErrPermission].
+package remote
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"strings"
+	"time"
+
+	"github.com/furrow/furrow"
+	"github.com/furrow/furrow/internal/brokers"
+	"github.com/furrow/furrow/internal/kafkaclient"
+)
+
+// Options say how to connect. The zero value is plain TCP with no login.
+type Options struct {
+	// TLS encrypts every connection, unless it is nil. If it has no ServerName,
+	// each broker's host is used. A client certificate goes here too.
+	TLS *tls.Config
+	// User and Password log in with SASL PLAIN. They need TLS, as they would
+	// otherwise cross the network as they are.
+	User, Password string
+	// Dial replaces the TCP dialer, as for a proxy. TLS runs over what it returns.
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
+	// Timeout bounds each admin call, the retries of each message, and a
+	// producer's Close. The default is 30 seconds, and the least is one.
+	Timeout time.Duration
+	// Logger hears of brokers that cannot be reached. Nil discards that.
+	Logger *slog.Logger
+}
+
+// Dial connects to the cluster that one of addresses, each HOST:PORT, belongs to.
+// It fails if none of them answers. ctx bounds only this call.
+func Dial(ctx context.Context, addresses []string, options Options) (*furrow.Broker, error) {
+	if err := check(addresses, options); err != nil {
+		return nil, fmt.Errorf("%w: %w", furrow.ErrInvalid, err)
+	}
+	backend, err := kafkaclient.New(kafkaclient.Options{
+		Seeds: addresses, Dial: options.Dial, TLS: options.TLS, User: options.User, Password: options.Password,
+		Timeout: options.Timeout, Logger: options.Logger,
+	})
+	if err != nil {
+		return nil, err
+	}
+	if err := backend.Ping(ctx); err != nil {
+		return nil, errors.Join(fmt.Errorf("dial %q: %w", strings.Join(addresses, ","), err), backend.Close())
+	}
+	return brokers.Wrap(backend), nil
+}
+
+func check(addresses []string, options Options) error {
+	switch {
+	case len(addresses) == 0:
+		return errors.New("no address to dial")
+	case (options.User == "") != (options.Password == ""):
+		return errors.New("a login needs both a user and a password")
+	case options.User != "" && options.TLS == nil:
+		return errors.New("a password needs TLS, or it would be sent in the clear")
+	case options.Timeout != 0 && options.Timeout < time.Second:
+		return fmt.Errorf("the timeout is %v, and must be at least 1s", options.Timeout)
+	}
+	for _, address := range addresses {
+		if host, port, err := net.SplitHostPort(address); err != nil || host == "" || port == "" {
+			return fmt.Errorf("address %q is not HOST:PORT", address)
+		}
+	}
+	return nil
+}
