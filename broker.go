@@ -14,6 +14,7 @@ import (
 
 	"github.com/furrow/furrow/internal/backend"
 	"github.com/furrow/furrow/internal/embedded"
+	"github.com/furrow/furrow/internal/kafkaimport"
 	"github.com/furrow/furrow/internal/store"
 )
 
@@ -79,6 +80,7 @@ func Open(dir string, options Options) (*Broker, error) {
 	if err != nil {
 		return nil, err
 	}
+	kafkaimport.Sweep(s)
 	return newBroker(embedded.New(s)), nil
 }
 
