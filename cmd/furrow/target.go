@@ -1,0 +1,72 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/furrow/furrow"
+)
+
+// access is what a command does to a store.
+type access int
+
+const (
+	// reading takes no lock and changes no file, so it works beside a writer.
+	reading access = iota
+	// writing needs a store that exists: a mistyped path must not become one.
+	writing
+	// creating makes the store if it is missing.
+	creating
+)
+
+// target holds the flags that say which broker a command works on. It is the
+// one place that opens a broker.
+type target struct {
+	dir string
+}
+
+// addTarget gives cmd the flags of a target.
+func addTarget(cmd *cobra.Command) *target {
+	t := new(target)
+	cmd.Flags().StringVarP(&t.dir, "dir", "d", "", "the store's `DIR`")
+	cobra.CheckErr(cmd.MarkFlagDirname("dir"))
+	return t
+}
+
+// with opens the broker, calls use, and closes the broker.
+func (t *target) with(cmd *cobra.Command, mode access, use func(context.Context, *furrow.Broker) error) error {
+	broker, err := t.open(cmd, mode)
+	if err != nil {
+		return err
+	}
+	return errors.Join(use(cmd.Context(), broker), broker.Close())
+}
+
+func (t *target) open(cmd *cobra.Command, mode access) (*furrow.Broker, error) {
+	if t.dir == "" {
+		return nil, usagef("name the store with -d DIR")
+	}
+	if _, err := os.Stat(t.dir); mode != creating && errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("there is no store at %q: 'furrow topic create' makes one", t.dir)
+	}
+	logger := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: slog.LevelWarn}))
+	return furrow.Open(t.dir, furrow.Options{ReadOnly: mode == reading, Logger: logger})
+}
+
+// completeTopic offers the store's topics for the first argument.
+func (t *target) completeTopic(cmd *cobra.Command, args []string, _ string) (names []string, _ cobra.ShellCompDirective) {
+	if len(args) == 0 {
+		// A shell has nowhere to show an error: it just gets no names.
+		_ = t.with(cmd, reading, func(ctx context.Context, broker *furrow.Broker) (err error) {
+			names, err = broker.Topics(ctx)
+			return err
+		})
+	}
+	return names, cobra.ShellCompDirectiveNoFileComp
+}
