@@ -29,6 +29,8 @@ var (
 	// ErrUnknownTopic is a topic that does not exist, or a handle on one that
 	// was deleted.
 	ErrUnknownTopic = errors.New("unknown topic")
+	// ErrUnknownGroup is a group with neither members nor offsets.
+	ErrUnknownGroup = errors.New("unknown group")
 	// ErrTopicExists is a topic name that is taken.
 	ErrTopicExists = errors.New("topic exists")
 	// ErrDuplicate is a message that its producer has stored before.
