@@ -1,0 +1,98 @@
+package backend
+
+import (
+	"context"
+
+	"github.com/furrow/furrow/group"
+	"github.com/furrow/furrow/message"
+)
+
+// Groups is the half of a backend that serves consumer groups. The root checks
+// names, keeps the clocks that tell a member has stopped responding, and applies
+// the policy for a position out of range.
+type Groups interface {
+	// JoinGroup refuses an unknown topic. It need not wait for an assignment.
+	JoinGroup(ctx context.Context, s Subscription) (Membership, error)
+	// Groups returns the groups, sorted.
+	Groups(ctx context.Context) ([]group.Summary, error)
+	// DescribeGroup and DeleteGroup give fault.ErrUnknownGroup.
+	DescribeGroup(ctx context.Context, name string) (group.Description, error)
+	// SetGroupOffsets and DeleteGroup give fault.ErrConflict while there are members.
+	SetGroupOffsets(ctx context.Context, name string, offsets []group.Offset) error
+	DeleteGroup(ctx context.Context, name string) error
+}
+
+// Subscription is what a member joins with.
+type Subscription struct {
+	Group string
+	// MemberID is empty if the backend is to make one up.
+	MemberID string
+	// Topics are sorted and distinct.
+	Topics   []string
+	Assignor group.Assignor
+	// Start gives the starting position in a topic where the group has no offset
+	// at all. Where it only lacks some partitions, those start at the earliest.
+	// The backend commits such positions before it announces their leases.
+	Start func(context.Context, group.Partition) (int64, error)
+}
+
+// Membership is one member of a group. It is safe for concurrent use.
+type Membership interface {
+	ID() string
+	// Changed has room for one, and receives when Changes may have something new.
+	Changed() <-chan struct{}
+	// Changes never waits. An error says that the membership and all of its
+	// leases are over; after fault.ErrFenced the root joins again.
+	Changes() (Changes, error)
+	// Commit stores offsets durably, and retries what is worth it. It gives
+	// fault.ErrFenced if a lease is over or a rebalance is in the way, and a
+	// *fault.RangeError for an offset past the end.
+	Commit(ctx context.Context, progress []Progress) error
+	// Release answers a revocation, whole or in part. Until then the leases can
+	// commit, and no other member gets their partitions.
+	Release(leases []Lease)
+	// Close leaves the group, also with revocations unanswered. It is called once.
+	Close()
+}
+
+// Changes are what has happened to a member's partitions. The root acts on the
+// fields in order. A lease is Lost or Revoked only after an earlier call gave it
+// as Assigned, and a revoked one may still be lost.
+type Changes struct {
+	Lost, Revoked, Assigned []Lease
+}
+
+// Lease is a member's ownership of one partition, and its way to read it, from
+// the committed offset on. Leases are compared with ==. One goroutine at a time
+// calls Next, Offset and MoveTo, which may still happen after the lease is over.
+type Lease interface {
+	Partition() group.Partition
+	// CutFrom is the offset that the group had committed before its log was cut, or 0.
+	CutFrom() int64
+	// Watch is called once, before Next. From then on, ready is called whenever
+	// Next may have something new. It does not block.
+	Watch(ready func())
+	// Next fills in some of records, whose bytes are the caller's, and never
+	// waits: it returns 0 if none is at hand. A position that the partition does
+	// not hold gives a *fault.RangeError with its bounds, until MoveTo.
+	Next(records []message.Record) (int, error)
+	// Offset returns the position: past every record that Next has returned, and
+	// past any gap that is known to follow them.
+	Offset() int64
+	MoveTo(offset int64)
+}
+
+// Progress is an offset to commit.
+type Progress struct {
+	Lease  Lease
+	Offset int64
+}
+
+// AtomicWriter is a Backend that has atomic writes.
+type AtomicWriter interface {
+	// CheckAtomic returns errors.ErrUnsupported if it has none for now.
+	CheckAtomic() error
+	// WriteAtomic stores the records, each in its Topic and Partition, and sets
+	// their offsets. If member is not nil, its progress is part of the same write.
+	WriteAtomic(ctx context.Context, records []message.Record, member Membership, progress []Progress) error
+}
