@@ -27,6 +27,8 @@ var (
 	// ErrUnknownTopic is a topic that does not exist, or a handle on one that
 	// was deleted.
 	ErrUnknownTopic = fault.ErrUnknownTopic
+	// ErrUnknownGroup is a group with neither members nor offsets.
+	ErrUnknownGroup = fault.ErrUnknownGroup
 	// ErrTopicExists is a topic name that is taken.
 	ErrTopicExists = fault.ErrTopicExists
 	// ErrDuplicate is a message that its [NamedProducer] has stored before.

@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/furrow/furrow/internal/backend"
+	"github.com/furrow/furrow/internal/coordinator"
 	"github.com/furrow/furrow/internal/replica"
 	"github.com/furrow/furrow/internal/store"
 	"github.com/furrow/furrow/topic"
@@ -14,7 +15,8 @@ import (
 
 // Backend implements [backend.Backend].
 type Backend struct {
-	store *store.Store
+	store       *store.Store
+	coordinator *coordinator.Coordinator
 	// maxRoundBytes keeps one write small beside a quota, which would refuse it whole.
 	maxRoundBytes int
 	// The pools are not global, because a channel in a pooled value must not
@@ -24,7 +26,7 @@ type Backend struct {
 
 // New returns a Backend whose Close closes s.
 func New(s *store.Store) *Backend {
-	b := &Backend{store: s, maxRoundBytes: maxQueuedRoundBytes}
+	b := &Backend{store: s, coordinator: coordinator.New(s), maxRoundBytes: maxQueuedRoundBytes}
 	if quotaBytes := s.Stats().QuotaBytes; quotaBytes > 0 {
 		b.maxRoundBytes = int(min(quotaBytes/16, maxQueuedRoundBytes))
 	}
@@ -35,7 +37,10 @@ func (b *Backend) Store() *store.Store { return b.store }
 
 func (b *Backend) Health() error { return b.store.Health() }
 
-func (b *Backend) Close() error { return b.store.Close() }
+func (b *Backend) Close() error {
+	b.coordinator.Close()
+	return b.store.Close()
+}
 
 func (b *Backend) CreateTopic(_ context.Context, name string, config topic.Config) error {
 	_, err := b.store.CreateTopic(name, config)

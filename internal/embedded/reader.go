@@ -21,10 +21,11 @@ const readBytes = 256 << 10
 type Reader struct {
 	partition *replica.Partition
 	// cursor is past the batches that decoder has, and offset is within them.
-	cursor  replica.Cursor
-	offset  int64
-	decoder message.Decoder
-	buffer  []byte
+	cursor   replica.Cursor
+	offset   int64
+	decoder  message.Decoder
+	buffer   []byte
+	maxBytes int // of one read
 
 	mu       sync.Mutex
 	closed   bool
@@ -35,6 +36,7 @@ type Reader struct {
 func NewReader(p *replica.Partition, reuseBuffers bool) *Reader {
 	return &Reader{
 		partition: p,
+		maxBytes:  readBytes,
 		decoder:   message.Decoder{Topic: p.Topic(), Partition: p.Index(), ReuseBuffers: reuseBuffers, Verified: true},
 	}
 }
@@ -82,7 +84,7 @@ func (r *Reader) Next(records []message.Record) (int, error) {
 // refill gives the decoder the next batches, if there are any.
 func (r *Reader) refill() (more bool, err error) {
 	r.offset = r.cursor.Offset()
-	data, err := r.partition.Read(&r.cursor, r.buffer[:0], readBytes)
+	data, err := r.partition.Read(&r.cursor, r.buffer[:0], r.maxBytes)
 	if err != nil {
 		r.MoveTo(r.offset)
 		return false, err
