@@ -18,6 +18,8 @@ const (
 	Prefix = "furrow."
 	// TopicID names the topic's id, which can be described but not set.
 	TopicID = Prefix + "topic.id"
+	// Server names a broker's one setting, by which a client tells Furrow from Kafka.
+	Server = Prefix + "server"
 )
 
 // Entry is one setting of a topic.

@@ -1,0 +1,82 @@
+package kafkaserver
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/furrow/furrow/fault"
+	"github.com/furrow/furrow/internal/classic"
+	"github.com/furrow/furrow/internal/coordinator"
+)
+
+// commitTimeout is how long a group request waits for the replicas of the offsets.
+const commitTimeout = 5 * time.Second
+
+// offsetCommit stores the offsets that are valid as one, and refuses the others.
+func (c *connection) offsetCommit(_ *call, request *kmsg.OffsetCommitRequest) kmsg.Response {
+	response := kmsg.NewPtrOffsetCommitResponse()
+	groupErr := c.checkGroup(Read, request.Group)
+	var offsets []coordinator.Offset
+	var codes []*int16
+	for _, t := range request.Topics {
+		topicErr := groupErr
+		if topicErr == nil {
+			topicErr = c.checkTopic(Read, t.Topic)
+		}
+		answers := make([]kmsg.OffsetCommitResponseTopicPartition, len(t.Partitions))
+		response.Topics = append(response.Topics, kmsg.OffsetCommitResponseTopic{Topic: t.Topic, Partitions: answers})
+		for i, p := range t.Partitions {
+			offset := coordinator.Offset{
+				Topic: t.Topic, Partition: int(p.Partition), Offset: p.Offset,
+				Epoch: max(p.LeaderEpoch, noEpoch), Metadata: text(p.Metadata),
+			}
+			err := topicErr
+			if err == nil {
+				if err = c.coordinator.Check(offset); errors.Is(err, fault.ErrTooLarge) {
+					err = kerr.OffsetMetadataTooLarge
+				}
+			}
+			answers[i].Partition, answers[i].ErrorCode = p.Partition, groupCodes.code(err)
+			if err == nil {
+				offsets, codes = append(offsets, offset), append(codes, &answers[i].ErrorCode)
+			}
+		}
+	}
+	if len(offsets) > 0 {
+		outcome := groupCodes.code(c.commit(request, offsets))
+		for _, code := range codes {
+			*code = outcome
+		}
+	}
+	return response
+}
+
+func (c *connection) commit(request *kmsg.OffsetCommitRequest, offsets []coordinator.Offset) error {
+	// A client may commit and hang up without waiting.
+	ctx, cancel := context.WithTimeout(c.endpoint.ctx, commitTimeout)
+	defer cancel()
+	who := classic.Identity{MemberID: request.MemberID, InstanceID: text(request.InstanceID)}
+	if request.Generation < 0 && cmp.Or(who.MemberID, who.InstanceID) == "" {
+		err := c.coordinator.Commit(ctx, request.Group, offsets)
+		if errors.Is(err, fault.ErrConflict) {
+			return kerr.UnknownMemberID
+		}
+		return err
+	}
+	var claim *coordinator.Claim
+	current := func() error {
+		return c.groups.with(request.Group, func(g *liveGroup, now time.Time) error {
+			claim = g.claim
+			return g.CheckCommit(now, who, request.Generation)
+		})
+	}
+	if err := current(); err != nil {
+		return err
+	}
+	return claim.Commit(ctx, offsets, current)
+}

@@ -1,0 +1,157 @@
+package kafka
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"net"
+	"net/netip"
+	"strconv"
+	"time"
+
+	"github.com/furrow/furrow"
+	"github.com/furrow/furrow/internal/kafkaserver"
+)
+
+const defaultAddress = "127.0.0.1:9092"
+
+// Options configures a [Listener]. The zero value serves this machine alone, on
+// Kafka's usual port, and lets its clients do anything.
+type Options struct {
+	// Address is the host and port to listen on. The default is 127.0.0.1:9092.
+	Address string
+	// Listener takes the place of Address. Once [Listen] has succeeded, it is
+	// closed with the [Listener]. It must not do TLS itself.
+	Listener net.Listener
+	// AdvertisedAddress is the host and port that clients are told to use after
+	// their first request. Set it behind NAT or a container's port mapping, and
+	// when a TLS certificate names a host and not an IP address. The default is
+	// the IP address and port that each client connected to.
+	AdvertisedAddress string
+
+	// TLS makes every connection use TLS. With a ClientAuth of
+	// [tls.RequireAndVerifyClientCert] it also authenticates the clients.
+	TLS *tls.Config
+	// Authenticate makes every client log in with SASL PLAIN, and accepts one by
+	// returning nil. Its error is logged, and never sent. It is called
+	// concurrently, and must return when ctx ends. It needs TLS, because the
+	// password travels as it is.
+	Authenticate func(ctx context.Context, user, password string) error
+	// Authorize allows or denies each topic and group of each request. It is
+	// called concurrently and often, so it must be quick. The default allows all.
+	Authorize func(Request) bool
+	// AllowUnauthenticated permits an address beyond loopback although clients
+	// are not authenticated. Whoever can reach the port can then read, write
+	// and delete whatever Authorize allows.
+	AllowUnauthenticated bool
+
+	// MaxRequestBytes limits one request; a larger one ends its connection. The
+	// default is 100 MiB. Until a client has logged in the limit is 8 KiB.
+	MaxRequestBytes int
+	// MaxConnections limits open connections; one more is closed at once. A
+	// client opens up to five. The default is 1,024.
+	MaxConnections int
+	// MaxInFlightBytes limits the memory of the requests and replies under way,
+	// beyond a small allowance for each connection. Past it requests wait, and
+	// clients that hold memory without moving data are disconnected. A request
+	// that is too large for it runs alone. The default is 512 MiB.
+	MaxInFlightBytes int64
+	// IdleTimeout closes a connection that has sent nothing, or has left a
+	// request half sent or a reply unread, for this long. The default is 10 minutes.
+	IdleTimeout time.Duration
+}
+
+// Request is what a client asks to do to one topic or one group. With neither,
+// it is about the nodes of a cluster.
+type Request struct {
+	// Principal is the SASL user. Without SASL it comes from a verified client
+	// certificate: its common name, or else its first URI or DNS name. It is
+	// empty for a client that was not authenticated.
+	Principal string
+	Operation Operation
+	Topic     string
+	Group     string
+}
+
+// Operation is a kind of access. None implies another: a producer needs
+// [Describe] and [Write] on its topic, and a consumer needs [Describe] and
+// [Read] on its topics and on its group. Later releases may add operations, so
+// deny those that you do not know.
+type Operation string
+
+const (
+	// Describe is to see that a topic or group exists, and its partitions,
+	// offsets, settings or members.
+	Describe Operation = "describe"
+	// Read is to fetch a topic's messages, to be a member of a group, or to
+	// commit offsets, which needs it on both.
+	Read Operation = "read"
+	// Write is to produce to a topic.
+	Write Operation = "write"
+	// Create is to create a topic.
+	Create Operation = "create"
+	// Alter is to change a topic's settings, which can delete its messages by
+	// retention, to add partitions to it, or to change a cluster's nodes.
+	Alter Operation = "alter"
+	// Delete is to delete a topic, its oldest messages, or a group.
+	Delete Operation = "delete"
+)
+
+func invalid(format string, arguments ...any) error {
+	return fmt.Errorf("%w: %s", furrow.ErrInvalid, fmt.Sprintf(format, arguments...))
+}
+
+func (o *Options) check() error {
+	switch {
+	case o.Listener != nil && o.Address != "":
+		return invalid("set Address or Listener, not both")
+	case o.MaxRequestBytes < 0 || o.MaxConnections < 0 || o.MaxInFlightBytes < 0 || o.IdleTimeout < 0:
+		return invalid("a limit is negative; 0 means its default")
+	case o.IdleTimeout != 0 && o.IdleTimeout < time.Millisecond:
+		return invalid("IdleTimeout is %v, and must be at least 1ms", o.IdleTimeout)
+	case o.Authenticate != nil && o.TLS == nil:
+		return invalid("Authenticate needs TLS, or passwords would travel in the clear")
+	case o.TLS != nil && len(o.TLS.Certificates) == 0 && o.TLS.GetCertificate == nil && o.TLS.GetConfigForClient == nil:
+		return invalid("the TLS config has no certificate")
+	case o.TLS != nil && o.TLS.ClientAuth >= tls.VerifyClientCertIfGiven && o.TLS.ClientCAs == nil && o.TLS.GetConfigForClient == nil:
+		return invalid("the TLS config has no ClientCAs, so a certificate from any public authority would get in")
+	case o.AdvertisedAddress == "":
+		return nil
+	}
+	host, portText, _ := net.SplitHostPort(o.AdvertisedAddress)
+	if port, err := strconv.ParseUint(portText, 10, 16); err != nil || port == 0 || host == "" || net.ParseIP(host).IsUnspecified() {
+		return invalid("the advertised address %q is not a host and port that a client can connect to", o.AdvertisedAddress)
+	}
+	return nil
+}
+
+func (o *Options) requiresCertificate() bool {
+	return o.TLS != nil && o.TLS.ClientAuth == tls.RequireAndVerifyClientCert
+}
+
+func (o *Options) checkExposure(address net.Addr) error {
+	ip, err := netip.ParseAddrPort(address.String())
+	if err != nil && address.Network() != "tcp" && o.AdvertisedAddress == "" {
+		return invalid("a listener on the network %q needs an AdvertisedAddress", address.Network())
+	}
+	local := ip.Addr().IsLoopback() || address.Network() == "unix"
+	if !local && o.Authenticate == nil && !o.requiresCertificate() && !o.AllowUnauthenticated {
+		return invalid("%s is beyond loopback, and clients are not authenticated: require passwords or client certificates, or allow unauthenticated clients", address)
+	}
+	return nil
+}
+
+func (o *Options) policy() kafkaserver.Policy {
+	policy := kafkaserver.Policy{
+		AdvertisedAddress: o.AdvertisedAddress,
+		TLS:               o.TLS.Clone(), RequireCertificate: o.requiresCertificate(), Authenticate: o.Authenticate,
+		MaxRequestBytes: o.MaxRequestBytes, MaxConnections: o.MaxConnections,
+		MaxInFlightBytes: o.MaxInFlightBytes, IdleTimeout: o.IdleTimeout,
+	}
+	if authorize := o.Authorize; authorize != nil {
+		policy.Authorize = func(principal string, operation kafkaserver.Operation, topic, group string) bool {
+			return authorize(Request{Principal: principal, Operation: Operation(operation), Topic: topic, Group: group})
+		}
+	}
+	return policy
+}
