@@ -42,6 +42,7 @@ func rootCommand() *cobra.Command {
 		consumeCommand(),
 		dumpCommand(),
 		importCommand(),
+		serveCommand(),
 	)
 	return root
 }
