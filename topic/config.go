@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/furrow/furrow/fault"
+	"github.com/furrow/furrow/internal/seglog"
 	"github.com/furrow/furrow/message"
 )
 
@@ -17,8 +18,6 @@ const MaxPartitions = 100_000
 
 const (
 	messageLimitBytes = 64 << 20
-	minSegmentBytes   = 64
-	maxSegmentBytes   = 1 << 30
 	maxReplicas       = 64
 )
 
@@ -101,8 +100,8 @@ func (c Config) Resolve() (Config, error) {
 	c.Sync = cmp.Or(c.Sync, SyncAlways)
 	c.SyncInterval = cmp.Or(c.SyncInterval, time.Second)
 	c.MaxMessageBytes = cmp.Or(c.MaxMessageBytes, 1<<20)
-	c.SegmentBytes = cmp.Or(c.SegmentBytes, 128<<20)
-	c.SegmentAge = cmp.Or(c.SegmentAge, 7*24*time.Hour)
+	c.SegmentBytes = cmp.Or(c.SegmentBytes, seglog.DefaultSegmentBytes)
+	c.SegmentAge = cmp.Or(c.SegmentAge, seglog.DefaultSegmentAge)
 	c.TombstoneTime = cmp.Or(c.TombstoneTime, 24*time.Hour)
 	c.Replicas = cmp.Or(c.Replicas, 1)
 	c.MinInSync = cmp.Or(c.MinInSync, (c.Replicas+1)/2)
@@ -122,7 +121,7 @@ func (c *Config) check() error {
 		syncErr,
 		checkDuration("sync interval", c.SyncInterval),
 		within("message limit in bytes", c.MaxMessageBytes, 1, messageLimitBytes),
-		within("segment size in bytes", c.SegmentBytes, minSegmentBytes, maxSegmentBytes),
+		within("segment size in bytes", c.SegmentBytes, seglog.MinSegmentBytes, seglog.MaxSegmentBytes),
 		checkDuration("segment age", c.SegmentAge),
 		checkDuration("retention time", c.RetentionTime),
 		checkDuration("tombstone time", c.TombstoneTime),

@@ -116,3 +116,16 @@ func (p *Partition) Seal(cause error) (unsaved bool) {
 	p.mu.Unlock()
 	return p.Err() == nil && (p.log().SaveIndexes() || changed || p.log().Stale())
 }
+
+// SaveAlone is the checkpoint of a partition that has no store.
+func (p *Partition) SaveAlone() error {
+	var s Snapshot
+	err := p.committer.Exclusive(func() error {
+		s = p.Snapshot()
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return p.Save(s, seglog.ToManifest)
+}

@@ -3,9 +3,18 @@ package seglog
 import (
 	"errors"
 	"math"
+	"time"
 
 	"github.com/furrow/furrow/fault"
 	"github.com/furrow/furrow/internal/segfile"
+)
+
+// The bounds and defaults of Limits. An index holds 32-bit positions.
+const (
+	MinSegmentBytes     = 64
+	MaxSegmentBytes     = 1 << 30
+	DefaultSegmentBytes = 128 << 20
+	DefaultSegmentAge   = 7 * 24 * time.Hour
 )
 
 // Limits say when a segment is full.

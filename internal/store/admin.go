@@ -28,7 +28,7 @@ func (s *Store) change(do func(*catalogue) error) error {
 	if err := s.begin(); err != nil {
 		return err
 	}
-	defer s.maintainer.setIn(maintenanceDelay)
+	defer s.maintainer.SetIn(maintenanceDelay)
 	return do(s.catalogue.Load())
 }
 
@@ -222,7 +222,7 @@ func (s *Store) DeleteTopic(name string) error {
 		next.remains = append(next.remains, name)
 		s.report("remove deleted topics", s.removeRemains(next, name))
 		s.catalogue.Store(next)
-		s.checkpointer.setIn(checkpointDelay)
+		s.checkpointer.SetIn(checkpointDelay)
 		return nil
 	})
 }

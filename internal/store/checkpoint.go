@@ -112,9 +112,9 @@ func (s *Store) checkpoint(final bool) (unsaved, err error) {
 	s.begun.Store(!final)
 	s.checkpoints.Add(1)
 	if s.journal.Due() {
-		s.checkpointer.setIn(0)
+		s.checkpointer.SetIn(0)
 	}
-	s.maintainer.setIn(0)
+	s.maintainer.SetIn(0)
 	return unsaved, nil
 }
 
@@ -201,7 +201,7 @@ func (s *Store) awaitJournal() error {
 	if !s.journal.Full() {
 		return nil
 	}
-	s.checkpointer.setIn(0)
+	s.checkpointer.SetIn(0)
 	select {
 	case <-t.done:
 		return t.err

@@ -10,7 +10,7 @@ import (
 type host struct{ *Store }
 
 func (h host) Begin() error                      { return h.begin() }
-func (h host) Checkpoint()                       { h.checkpointer.setIn(0) }
+func (h host) Checkpoint()                       { h.checkpointer.SetIn(0) }
 func (h host) AwaitJournal() error               { return h.awaitJournal() }
 func (h host) WithReserve(do func() error) error { return h.space.withReserve(do) }
 
@@ -51,7 +51,7 @@ func (h host) Changed(p *replica.Partition) {
 	first := len(h.changed) == 1
 	h.mu.Unlock()
 	if first {
-		h.checkpointer.setIn(checkpointDelay)
+		h.checkpointer.SetIn(checkpointDelay)
 	}
 }
 
@@ -60,12 +60,12 @@ func (h host) Unsynced(p *replica.Partition, within time.Duration) {
 	h.mu.Lock()
 	h.unsynced = append(h.unsynced, unsynced{p, due})
 	h.mu.Unlock()
-	h.syncer.setAt(due)
+	h.syncer.SetAt(due)
 }
 
 func (h host) Watched() {
 	if h.ReadOnly() {
-		h.view.poller.setIn(pollInterval)
+		h.view.poller.SetIn(pollInterval)
 	}
 }
 

@@ -41,7 +41,7 @@ func (s *Store) Maintain() error {
 	}
 	err = cmp.Or(err, s.catalogue.Load().tidy(), s.clearRemains())
 	if err != nil {
-		s.maintainer.setIn(maintenanceRetry)
+		s.maintainer.SetIn(maintenanceRetry)
 	}
 	s.report("retention", err)
 	return err
@@ -68,7 +68,7 @@ func (s *Store) retain(t *Topic, p *replica.Partition) error {
 	}
 	start, next := p.Expired(r, time.Now())
 	if !p.Role().Leads {
-		s.maintainer.setIn(longestSleep) // it may come to lead
+		s.maintainer.SetIn(longestSleep) // it may come to lead
 		return nil
 	}
 	s.wakeAt(next)
@@ -81,7 +81,7 @@ func (s *Store) retain(t *Topic, p *replica.Partition) error {
 
 func (s *Store) wakeAt(next time.Time) {
 	if !next.IsZero() {
-		s.maintainer.setIn(min(max(time.Until(next), maintenanceDelay), longestSleep))
+		s.maintainer.SetIn(min(max(time.Until(next), maintenanceDelay), longestSleep))
 	}
 }
 
@@ -107,7 +107,7 @@ func (s *Store) clearRemains() error {
 
 func (s *Store) maintainInBackground() {
 	_ = s.Maintain() // Health reports a failure
-	s.compactor.setIn(0)
+	s.compactor.SetIn(0)
 }
 
 func (s *Store) compactInBackground() {
@@ -126,7 +126,7 @@ func (s *Store) compactInBackground() {
 		}
 	}
 	if err != nil {
-		s.maintainer.setIn(maintenanceRetry)
+		s.maintainer.SetIn(maintenanceRetry)
 	}
 	s.report("compaction", err)
 }

@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/furrow/furrow/fault"
+	"github.com/furrow/furrow/internal/alarm"
 	"github.com/furrow/furrow/internal/filecache"
 	"github.com/furrow/furrow/internal/replica"
 	"github.com/furrow/furrow/internal/vfs"
@@ -64,9 +65,8 @@ func newStore(dir string, options Options) (*Store, error) {
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.committer = replica.NewCommitter(host{s})
 	s.compacting = make(chan struct{}, 1)
-	for _, a := range []*alarm{&s.checkpointer, &s.maintainer, &s.compactor, &s.syncer, &s.view.poller} {
-		a.wake = make(chan struct{}, 1)
-	}
+	s.checkpointer, s.maintainer, s.compactor, s.syncer = alarm.New(), alarm.New(), alarm.New(), alarm.New()
+	s.view.poller = alarm.New()
 	return s, nil
 }
 

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/furrow/furrow/fault"
+	"github.com/furrow/furrow/internal/alarm"
 	"github.com/furrow/furrow/internal/replica"
 	"github.com/furrow/furrow/internal/vfs"
 )
@@ -24,7 +25,7 @@ const (
 // view is a read-only store's picture of the files. catalogueMu guards it.
 type view struct {
 	loaded *loaded
-	poller alarm
+	poller *alarm.Alarm
 }
 
 func (s *Store) openReadOnly() error {
@@ -39,7 +40,7 @@ func (s *Store) openReadOnly() error {
 	}
 	s.view.loaded, s.recovery = l, l.report()
 	s.catalogue.Store(l.catalogue)
-	s.workers.Go(func() { s.view.poller.run(s.ctx, s.poll) })
+	s.workers.Go(func() { s.view.poller.Run(s.ctx, s.poll) })
 	return nil
 }
 
@@ -159,7 +160,7 @@ func (s *Store) poll() {
 	s.report("refresh", s.Refresh())
 	for p := range s.catalogue.Load().partitions {
 		if p.Poll() {
-			s.view.poller.setIn(pollInterval)
+			s.view.poller.SetIn(pollInterval)
 		}
 	}
 }

@@ -21,6 +21,7 @@ import (
 	"sync/atomic"
 
 	"github.com/furrow/furrow/fault"
+	"github.com/furrow/furrow/internal/alarm"
 	"github.com/furrow/furrow/internal/filecache"
 	"github.com/furrow/furrow/internal/journal"
 	"github.com/furrow/furrow/internal/replica"
@@ -58,7 +59,7 @@ type Store struct {
 	// begun says that the checkpoint on disk shows the store as open.
 	begun                                       atomic.Bool
 	checkpoints                                 atomic.Int64
-	checkpointer, maintainer, compactor, syncer alarm
+	checkpointer, maintainer, compactor, syncer *alarm.Alarm
 	compacting                                  chan struct{} // holds one while a compaction runs
 
 	view   view // of a read-only store

@@ -1,0 +1,186 @@
+// Package log is one ordered, durable sequence of messages in a directory: a
+// write-ahead log. It is the log under every partition, without topics, groups
+// or the store's journal.
+//
+// Each message has an offset, counted from 0 and never restarted. The messages
+// lie in segment files, with a manifest that says which offsets each one holds.
+// By default Append returns once its messages would survive a power cut, and
+// concurrent appends share a sync. Every read checks CRCs and offsets, and never
+// holds up a writer.
+//
+// After a crash, Open reads whatever is newer than the manifest, which is at
+// most about ten seconds' worth. It keeps the messages up to the first that is
+// torn, and moves the rest into a file that [Log.SetAside] names. Damage to
+// anything older is a [fault.CorruptError] for the reads that meet it, and is
+// never cut. Errors are those of package [fault].
+package log
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"sync"
+	"time"
+
+	"github.com/furrow/furrow/fault"
+	"github.com/furrow/furrow/internal/lone"
+	"github.com/furrow/furrow/internal/replica"
+	"github.com/furrow/furrow/internal/vfs"
+	"github.com/furrow/furrow/message"
+)
+
+// MaxAppendBytes limits the messages of one Append together, as measured by
+// [message.Message.Size], with 32 bytes added for each.
+const MaxAppendBytes = 64 << 20
+
+const (
+	messageOverheadBytes = 32
+	readBytes            = 256 << 10
+	keptEncoderBytes     = 4 << 20
+)
+
+// Options are a log's settings while it is open. None of them is saved.
+type Options struct {
+	// Encoding is that of new messages; any mix is read. The default is format
+	// 2, uncompressed.
+	Encoding message.Encoding
+	// SegmentBytes is the size at which a new file starts, from 64 bytes to
+	// 1 GiB. The default is 128 MiB.
+	SegmentBytes int64
+	// SegmentAge is the age at which a new file starts. The default is 7 days.
+	SegmentAge time.Duration
+	// NoSync has Append return once the operating system has the messages. They
+	// survive a crash of the process, but a power cut may take those since the
+	// last Sync.
+	NoSync bool
+	// SyncInterval, with NoSync, syncs within this time of each append.
+	SyncInterval time.Duration
+}
+
+// Log is an open log. It is safe for concurrent use.
+type Log struct {
+	partition  *lone.Partition
+	encoding   message.Encoding
+	appenders  sync.Pool
+	compacting sync.Mutex
+}
+
+type appender struct {
+	encoder message.Encoder
+	append  replica.Append
+}
+
+// Open opens the log in dir, and creates it if dir is missing or empty. A second
+// Open of the same directory fails with [fault.ErrLocked].
+func Open(dir string, options Options) (*Log, error) { return open(vfs.OS, dir, options) }
+
+func open(fs vfs.FS, dir string, o Options) (*Log, error) {
+	if err := o.Encoding.Validate(); err != nil {
+		return nil, err
+	}
+	p, err := lone.Open(fs, dir, lone.Options{
+		SegmentBytes: o.SegmentBytes, SegmentAge: o.SegmentAge, NoSync: o.NoSync, SyncInterval: o.SyncInterval,
+	}, false)
+	if err != nil {
+		return nil, err
+	}
+	return &Log{partition: p, encoding: o.Encoding, appenders: sync.Pool{New: func() any { return new(appender) }}}, nil
+}
+
+// SetAside returns the files into which Open moved a torn tail, if it found one.
+func (l *Log) SetAside() []string { return append([]string(nil), l.partition.SetAside...) }
+
+// Start returns the lowest offset that can be read.
+func (l *Log) Start() int64 { return l.partition.Start() }
+
+// End returns the offset that the next message will get.
+func (l *Log) End() int64 { return l.partition.End() }
+
+// Append stores the messages at consecutive offsets, and returns the first. In
+// format 2, or compressed, a crash keeps all of them or none. The error matches
+// [fault.ErrNotStored] or [fault.ErrOutcomeUnknown].
+func (l *Log) Append(messages ...message.Message) (first int64, err error) {
+	if len(messages) == 0 {
+		return l.End(), l.partition.Err()
+	}
+	a, _ := l.appenders.Get().(*appender)
+	data, err := l.encode(&a.encoder, messages)
+	if err != nil {
+		return -1, fmt.Errorf("%w: %w", fault.ErrNotStored, err)
+	}
+	a.append = replica.Append{Data: data}
+	l.partition.Append(&a.append)
+	if first, err = a.append.First, a.append.Err; err != nil {
+		return -1, err
+	}
+	if len(data) <= keptEncoderBytes {
+		l.appenders.Put(a)
+	}
+	return first, nil
+}
+
+func (l *Log) encode(e *message.Encoder, messages []message.Message) ([]byte, error) {
+	e.Reset(l.encoding, 0, time.Now())
+	sizeBytes := 0
+	for i := range messages {
+		if sizeBytes += messages[i].Size() + messageOverheadBytes; sizeBytes > MaxAppendBytes {
+			return nil, fmt.Errorf("%w: an append holds up to %d bytes", fault.ErrTooLarge, MaxAppendBytes)
+		}
+		if err := e.Add(&messages[i]); err != nil {
+			return nil, fmt.Errorf("message %d: %w", i, err)
+		}
+	}
+	return e.Finish()
+}
+
+// Records yields the messages from an offset on, and ends when it has caught up
+// with the log, or after an error. Their bytes are the caller's.
+func (l *Log) Records(from int64) iter.Seq2[message.Record, error] {
+	return func(yield func(message.Record, error) bool) {
+		var cursor replica.Cursor
+		var decoder message.Decoder
+		decoder.Verified = true
+		for cursor.MoveTo(from); ; {
+			offset := cursor.Offset()
+			data, err := l.partition.Read(&cursor, nil, readBytes)
+			decoder.Reset(data, offset)
+			for r := (message.Record{}); decoder.Next(&r); {
+				if !yield(r, nil) {
+					return
+				}
+			}
+			if err == nil {
+				err = decoder.Err()
+			}
+			if err != nil {
+				yield(message.Record{}, err)
+			}
+			if err != nil || len(data) == 0 {
+				return
+			}
+		}
+	}
+}
+
+// Wait returns once End is above offset, or the log has been cut to below it.
+func (l *Log) Wait(ctx context.Context, offset int64) error { return l.partition.Wait(ctx, offset) }
+
+// OffsetAt returns the lowest offset whose message's timestamp is t or later.
+func (l *Log) OffsetAt(t time.Time) (offset int64, found bool, err error) {
+	offset, _, found, err = l.partition.OffsetAt(t.UnixMilli())
+	return offset, found, err
+}
+
+// Sync makes every append so far durable. Only a log with NoSync needs it.
+func (l *Log) Sync() error {
+	if err := l.partition.Err(); err != nil {
+		return err
+	}
+	if l.partition.Failure() != nil {
+		return l.partition.SaveNow()
+	}
+	return l.partition.SyncWritten()
+}
+
+// Close syncs the log and releases the directory. Later calls do nothing.
+func (l *Log) Close() error { return l.partition.Close() }

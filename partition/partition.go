@@ -1,0 +1,161 @@
+// Package partition is one replica of a partition in a directory of its own, for
+// programs that bring their own replication. To a [log] it adds Kafka's rules:
+//
+//   - A replica leads or follows, in an epoch that its controller raises with each
+//     new leader. It has no role after Open.
+//   - Consumers read only below the high watermark, which the controller advances
+//     as replicas confirm.
+//   - A new follower asks its leader's [Partition.EpochEnd] about its own last
+//     epoch, and truncates there.
+//   - A batch from an idempotent producer is stored once, however often it is
+//     sent. That state survives restarts, retention and compaction.
+//
+// It deals in encoded batches, which package message writes and reads. Errors
+// are those of package [fault].
+package partition
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/furrow/furrow/fault"
+	"github.com/furrow/furrow/internal/batch"
+	"github.com/furrow/furrow/internal/lone"
+	"github.com/furrow/furrow/internal/replica"
+	"github.com/furrow/furrow/internal/vfs"
+	"github.com/furrow/furrow/log"
+)
+
+// ErrSequence is an idempotent producer's batch that neither follows its last
+// one nor repeats one of its last five.
+var ErrSequence = replica.ErrSequence
+
+// Epoch is a leader's term, and the first offset written in it.
+type Epoch struct {
+	Epoch int32
+	Start int64
+}
+
+// Partition is an open replica. It is safe for concurrent use.
+type Partition struct{ replica *lone.Partition }
+
+// Open opens the replica in dir, and creates it if dir is missing or empty. The
+// options' Encoding is not used.
+func Open(dir string, o log.Options) (*Partition, error) {
+	p, err := lone.Open(vfs.OS, dir, lone.Options{
+		SegmentBytes: o.SegmentBytes, SegmentAge: o.SegmentAge, NoSync: o.NoSync, SyncInterval: o.SyncInterval,
+	}, true)
+	if err != nil {
+		return nil, err
+	}
+	return &Partition{p}, nil
+}
+
+// Offsets returns the lowest offset that can be read, the one below which
+// consumers may read, and the one that the next message will get.
+func (p *Partition) Offsets() (start, highWatermark, end int64) {
+	return p.replica.Start(), p.replica.HighWatermark(), p.replica.End()
+}
+
+// Lead makes the replica the leader. An epoch below one in its log is [fault.ErrFenced].
+func (p *Partition) Lead(epoch int32) error { return p.replica.Lead(epoch) }
+
+// Follow makes the replica a follower. Appends then fail with an error that
+// names leader.
+func (p *Partition) Follow(epoch int32, leader string) error { return p.replica.Follow(epoch, leader) }
+
+// Append checks batches from one producer, gives them their offsets in place,
+// and stores them on a leader at [first, next). An idempotent producer sends one
+// batch at a time; a retry returns its original offsets.
+func (p *Partition) Append(batches []byte) (first, next int64, err error) {
+	if err := validate(batches); err != nil {
+		return -1, -1, fmt.Errorf("%w: %w", fault.ErrNotStored, err)
+	}
+	a := replica.Append{Data: batches}
+	if p.replica.Append(&a); a.Err != nil {
+		return -1, -1, a.Err
+	}
+	return a.First, a.Next, nil
+}
+
+func validate(batches []byte) error {
+	if len(batches) > log.MaxAppendBytes {
+		return fmt.Errorf("%w: an append holds up to %d bytes", fault.ErrTooLarge, log.MaxAppendBytes)
+	}
+	for rest := batches; len(rest) > 0; {
+		b, after, err := batch.Split(rest)
+		if err == nil {
+			err = b.Validate(batch.Limits{MaxMessageBytes: log.MaxAppendBytes, MaxExpandedBytes: log.MaxAppendBytes})
+		}
+		if err != nil {
+			return err
+		}
+		if id := b.ProducerID(); id >= 0 && (len(b) != len(batches) || batch.IsNamed(id)) {
+			return fmt.Errorf("%w: an idempotent producer needs an id below 1<<62, and one batch to an append", fault.ErrInvalid)
+		}
+		rest = after
+	}
+	return nil
+}
+
+// Copy stores on a follower, byte for byte, what Fetch gave on its leader.
+// epochs are the leader's, and their last must be the one that the replica follows.
+func (p *Partition) Copy(batches []byte, epochs []Epoch) error {
+	if len(epochs) == 0 || epochs[len(epochs)-1].Epoch != p.replica.Role().Epoch {
+		return fmt.Errorf("%w: %w: the batches are not from the leader that is followed", fault.ErrNotStored, fault.ErrFenced)
+	}
+	list := make([]replica.Epoch, len(epochs))
+	for i, e := range epochs {
+		list[i] = replica.Epoch(e)
+	}
+	if err := p.replica.AdoptEpochs(list); err != nil {
+		return fmt.Errorf("%w: %w", fault.ErrNotStored, err)
+	}
+	a := replica.Append{Data: batches, Copy: true, Epoch: list[len(list)-1].Epoch}
+	p.replica.Append(&a)
+	return a.Err
+}
+
+// Read returns whole batches below the high watermark, from the one that holds
+// offset: up to maxBytes, or one larger batch, and none at the end.
+func (p *Partition) Read(offset int64, maxBytes int) ([]byte, error) {
+	var cursor replica.Cursor
+	cursor.MoveTo(offset)
+	return p.replica.Read(&cursor, nil, maxBytes)
+}
+
+// Fetch is Read as far as the end, for followers.
+func (p *Partition) Fetch(offset int64, maxBytes int) ([]byte, error) {
+	var cursor replica.Cursor
+	cursor.MoveTo(offset)
+	return p.replica.ReadUncommitted(&cursor, nil, maxBytes)
+}
+
+// Wait returns once the high watermark is above offset, or the log has been cut
+// to below it.
+func (p *Partition) Wait(ctx context.Context, offset int64) error { return p.replica.Wait(ctx, offset) }
+
+// AdvanceHighWatermark raises the high watermark to offset, or as far as the end.
+func (p *Partition) AdvanceHighWatermark(offset int64) { p.replica.AdvanceHighWatermark(offset) }
+
+// Epochs returns the epochs that have messages here, and a leader's own.
+func (p *Partition) Epochs() (epochs []Epoch) {
+	for _, e := range p.replica.Epochs() {
+		epochs = append(epochs, Epoch(e))
+	}
+	return epochs
+}
+
+// EpochEnd returns the highest epoch here that is not above the one asked for,
+// or -1, and the offset at which it ended: the log's end, if it has not.
+func (p *Partition) EpochEnd(epoch int32) (found int32, end int64) { return p.replica.EpochEnd(epoch) }
+
+// Truncate durably removes the batch that holds offset, and all after it.
+func (p *Partition) Truncate(offset int64) error { return p.replica.Truncate(offset) }
+
+// DeleteBefore durably raises the start to offset. On a leader that may not lie
+// beyond the high watermark.
+func (p *Partition) DeleteBefore(offset int64) error { return p.replica.DeleteBefore(offset) }
+
+// Close syncs the replica and releases the directory. Later calls do nothing.
+func (p *Partition) Close() error { return p.replica.Close() }
