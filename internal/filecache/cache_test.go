@@ -106,6 +106,17 @@ func TestFailuresLeaveTheCacheUsable(t *testing.T) {
 	require.ErrorIs(t, h.Create(), fault.ErrClosed)
 }
 
+func TestHandleFollowsARenameThatFailedLate(t *testing.T) {
+	disk := simfs.New(simfs.Options{})
+	h := create(t, filecache.New(disk, 1, false), "a")
+	for name, next := range map[string]func() error{"b": h.Sync, "c": func() error { return h.Rename("c") }} {
+		disk.SetHook(simfs.FailNth(1, func(call simfs.Call) bool { return call.Op == simfs.OpRename }, simfs.LateError{Err: simfs.ErrIO}))
+		require.ErrorIs(t, h.Rename(name), simfs.ErrIO)
+		require.NoError(t, next())
+		assert.Equal(t, name, h.Path())
+	}
+}
+
 func TestFailedEvictionShowsAtTheNextSync(t *testing.T) {
 	disk := simfs.New(simfs.Options{})
 	cache := filecache.New(disk, 1, false)

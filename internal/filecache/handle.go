@@ -30,6 +30,9 @@ type Handle struct {
 	closed bool
 	slot   int
 	path   string
+	// maybePath is the target of a rename that failed. After an I/O error it may
+	// have happened all the same, which shows when the file is not at path.
+	maybePath string
 }
 
 // ReadAt implements [io.ReaderAt].
@@ -98,15 +101,19 @@ func (h *Handle) Create() error {
 
 // Rename moves the file. It waits for calls in flight, holds off new ones, and
 // closes the descriptor first, as Windows demands. On failure the handle keeps
-// its path.
+// its path for as long as the file is there.
 func (h *Handle) Rename(newPath string) error {
 	return h.change("rename", func() error {
 		c, oldPath := h.cache, h.path
 		c.mu.Unlock()
 		err := c.fs.Rename(oldPath, newPath)
 		c.mu.Lock()
-		if err == nil {
-			h.path = newPath
+		if err == nil || h.moved(err) && h.path == newPath {
+			h.path, h.maybePath = newPath, ""
+			return nil
+		}
+		if !errors.Is(err, fs.ErrNotExist) {
+			h.maybePath = newPath
 		}
 		return err
 	})
@@ -222,13 +229,24 @@ func (h *Handle) open(mode vfs.Mode, pins int32) error {
 	file, err := c.fs.Open(path, mode)
 	c.mu.Lock()
 	if err != nil {
-		c.free(h)
+		if c.free(h); h.moved(err) {
+			return h.open(mode, pins)
+		}
 		return err
 	}
 	h.file = file
 	h.used.Store(true)
 	h.state.Store(pinnable + pins)
 	return nil
+}
+
+// moved reports whether err shows that a failed rename did happen, and follows it.
+func (h *Handle) moved(err error) bool {
+	if h.maybePath == "" || !errors.Is(err, fs.ErrNotExist) {
+		return false
+	}
+	h.path, h.maybePath = h.maybePath, ""
+	return true
 }
 
 // shut closes the descriptor, if there is one, once its pins have gone.

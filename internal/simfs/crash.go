@@ -158,9 +158,24 @@ func (c *cut) page(result *image, index int, d dirt, written *page) {
 		d.copy(result, index, written)
 		return
 	}
+	// The kernel writes whole pages, so a byte that was given the value it had is
+	// as safe as its untouched neighbours.
+	spoil := func(value func() byte) {
+		var before, after [pageBytes]byte
+		result.page(index).read(before[:], 0)
+		written.read(after[:], 0)
+		for _, s := range d.spans {
+			spoiled := result.edit(index, s)
+			for i := s.start; i < s.end; i++ {
+				if before[i] != after[i] || int64(index)*pageBytes+int64(i) >= result.size {
+					spoiled[i-s.start] = value()
+				}
+			}
+		}
+	}
 	switch c.random.IntN(8) {
 	case 0:
-		d.copy(result, index, nil)
+		spoil(func() byte { return 0 })
 	case 1: // the bytes up to some point arrived
 		for _, s := range d.spans {
 			s.end = s.start + c.random.IntN(s.end-s.start)
@@ -172,12 +187,7 @@ func (c *cut) page(result *image, index int, d dirt, written *page) {
 			written.read(result.edit(index, s), s.start)
 		}
 	case 3:
-		for _, s := range d.spans {
-			garbage := result.edit(index, s)
-			for i := range garbage {
-				garbage[i] = byte(c.random.Uint32())
-			}
-		}
+		spoil(func() byte { return byte(c.random.Uint32()) })
 	case 4:
 		if d.earlier != nil {
 			d.copy(result, index, d.earlier)

@@ -99,6 +99,13 @@ func TestUnsyncedPagesMeetEveryFate(t *testing.T) {
 	}
 }
 
+func TestRewritingTheSameBytesRisksNothing(t *testing.T) {
+	disk := simfs.New(simfs.Options{})
+	require.NoError(t, vfs.ReplaceFile(disk, "f", []byte("abc")))
+	create(t, disk, "f", "abc")
+	assert.Equal(t, []string{"[f:abc]"}, outcomes(t, disk, whole))
+}
+
 func TestNamesNeedTheirDirectorySynced(t *testing.T) {
 	disk := simfs.New(simfs.Options{})
 	require.NoError(t, disk.Mkdir("d"))

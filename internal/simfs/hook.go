@@ -85,7 +85,7 @@ func (e ShortWriteError) Unwrap() error { return e.Err }
 // LateError from a hook makes a call take its full effect and yet fail with Err.
 type LateError struct{ Err error }
 
-func (e LateError) Error() string { return e.Err.Error() }
+func (e LateError) Error() string { return "after taking effect: " + e.Err.Error() }
 
 // Unwrap returns Err.
 func (e LateError) Unwrap() error { return e.Err }

@@ -4,7 +4,7 @@
 // synced. [FS.KillCopy] is the machine after the process dies, and keeps both.
 // [FS.PowerCut] is the machine after it loses power:
 //
-//   - Bytes that were synced, and not written since, survive. Of the rest, each
+//   - Bytes that were synced, and not changed since, survive. Of the rest, each
 //     4 KiB page is kept, dropped, zeroed, torn or garbled, whatever the order of
 //     the writes. A file's size is any that lies within those it had since its sync.
 //   - Syncing a file does not save its name; only syncing the directory does.
