@@ -37,6 +37,7 @@ type Journal struct {
 	directory     envelope.Writer
 	position      atomic.Int64
 	cramped       atomic.Bool // the current file could not grow
+	starved       atomic.Bool // some file could not, since one was last recycled
 
 	mu sync.Mutex // guards the laps. current changes only while no frame is written
 	// ended are the laps that the checkpoint on disk may still list.
@@ -91,6 +92,7 @@ func (j *Journal) Reserve(sizeBytes int64, frugal bool) error {
 		n := min(need-f.fileBytes, maxGrowthBytes)
 		if _, err := f.file.WriteAt(zeros[:n], f.fileBytes); err != nil {
 			j.cramped.Store(true)
+			j.starved.Store(true)
 			return fmt.Errorf("extend the journal: %w", err)
 		}
 		f.fileBytes += n

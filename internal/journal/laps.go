@@ -152,12 +152,18 @@ func (p *Plan) Discard() {
 }
 
 // Adopt starts to use a plan whose checkpoint is durable, and gives back the
-// space of files that it does not list. That is all that can fail.
-func (j *Journal) Adopt(p *Plan) error {
+// space of files that it does not list. That is all that can fail. If the disk
+// is full, or was when a file last had to grow, the files to be recycled give
+// their space back too: or else the journal could keep a small disk to itself.
+func (j *Journal) Adopt(p *Plan, diskFull bool) error {
+	keptBytes, slackBytes := j.limitBytes, int64(maxGrowthBytes)
+	if len(p.fresh) > 0 && j.starved.Swap(false) || diskFull {
+		keptBytes, slackBytes = minGrowthBytes, 0
+	}
 	var err error
 	for _, f := range p.fresh {
-		if f.fileBytes > j.limitBytes+maxGrowthBytes {
-			f.fileBytes = j.limitBytes
+		if f.fileBytes > keptBytes+slackBytes {
+			f.fileBytes = keptBytes
 			err = f.file.Truncate(f.fileBytes)
 		}
 	}

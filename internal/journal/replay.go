@@ -27,6 +27,8 @@ type Replay struct {
 	lap      int
 	position int64
 	entries  []Entry
+	// lastFrame, if the lap has one, ends at position.
+	lastFrame []byte
 }
 
 // NewReplay starts at the first of laps.
@@ -86,12 +88,13 @@ func (r *Replay) runLap(live bool, visit func(int64, *Entry) error) (ended bool,
 			if err := r.damage(*lap, fmt.Sprintf("the synced frame at byte %d cannot be read", r.position)); err != nil || later < 0 {
 				return err == nil, err
 			}
-			r.position = later
+			r.position, r.lastFrame = later, nil
 			continue
 		}
 		if err := r.apply(lap, h, visit); err != nil {
 			return false, err
 		}
+		r.lastFrame = frame
 	}
 	return true, nil
 }
@@ -144,7 +147,8 @@ func (r *Replay) damage(lap Lap, reason string) error {
 }
 
 // End returns the laps, ended where the replay stopped, for a Journal to take
-// over. It first syncs the last frame, which a killed writer may not have.
+// over. It first writes the last frame again and syncs it: the last writer may
+// have been killed before that sync, or have seen it fail.
 func (r *Replay) End() ([]Lap, error) {
 	if r.lap == len(r.laps) || r.position == 0 {
 		return r.laps[:r.lap], nil
@@ -155,5 +159,9 @@ func (r *Replay) End() ([]Lap, error) {
 	if err != nil {
 		return nil, err
 	}
-	return r.laps[:r.lap+1], errors.Join(file.Sync(), file.Close())
+	_, err = file.WriteAt(r.lastFrame, r.position-int64(len(r.lastFrame)))
+	if err == nil {
+		err = file.Sync()
+	}
+	return r.laps[:r.lap+1], errors.Join(err, file.Close())
 }

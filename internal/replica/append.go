@@ -248,13 +248,15 @@ func (p *Partition) appendDirect(a *Append, nowMillis int64) bool {
 	return true
 }
 
-// fail stops appends until a save has succeeded.
+// fail stops appends until a save has succeeded, and asks for one. It is called
+// with mu held.
 func (p *Partition) fail(err error) {
 	// The cause alone: what became of one write says nothing of the next.
 	if unknown, ok := errors.AsType[*segfile.UnknownError](err); ok {
 		err = unknown.Cause
 	}
 	p.failure.Store(&err)
+	p.markChanged()
 }
 
 // SyncWritten syncs the appends that were acknowledged without it.
@@ -266,7 +268,7 @@ func (p *Partition) SyncWritten() error {
 	if err == nil || p.Err() != nil {
 		return nil
 	}
-	p.fail(err)
+	p.Postpone(err)
 	return p.name(err)
 }
 

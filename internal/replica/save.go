@@ -60,10 +60,9 @@ func (p *Partition) saveWith(s Snapshot, save func() error) (err error) {
 
 // Postpone stands for a Save that failed with err.
 func (p *Partition) Postpone(err error) {
-	p.fail(err)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.markChanged()
+	p.fail(err)
 }
 
 // SaveNow makes all that has been acknowledged durable in the partition's own

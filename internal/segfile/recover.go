@@ -49,6 +49,11 @@ func (s *Segment) Recover(limit, nowMillis int64, observe func(batch.Batch)) err
 		}
 		s.mu.Lock()
 		s.tail = tail{}
+		if limit == math.MaxInt64 {
+			// Nothing vouches for these bytes: the last writer may have seen
+			// their sync fail, which no later sync would report.
+			s.syncedBytes, s.doubted = meta.SizeBytes, true
+		}
 		s.account(b, false, nowMillis)
 		s.mu.Unlock()
 		observe(b)

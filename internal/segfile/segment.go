@@ -76,7 +76,7 @@ type Segment struct {
 	exists      bool   // the file has been made
 	syncedBytes int64
 	excess      excess
-	doubted     bool // a sync failed over bytes that only the file holds
+	doubted     bool // a sync may have failed over bytes that only the file holds
 	// The first uncheckedBytes were written by an earlier run, and their
 	// OffsetSum, uncheckedSum, has not been compared with the file yet.
 	uncheckedBytes int64

@@ -1,6 +1,7 @@
 package segfile
 
 import (
+	"bufio"
 	"errors"
 	"fmt"
 	"io"
@@ -219,17 +220,18 @@ func (s *Segment) cut(extra excess, fileBytes int64) error {
 // batch is checked before it is trusted.
 func (s *Segment) rewrite(position, end int64) error {
 	scanner := NewScanner(s.file, position, end)
+	out := bufio.NewWriterSize(io.NewOffsetWriter(s.file, position), int(min(end-position, scanBytes)))
 	for position < end {
 		b, err := scanner.Next()
 		if err != nil {
 			return s.damage(Position{Byte: position, Offset: s.base}, nil, err)
 		}
-		if _, err := s.file.WriteAt(b, position); err != nil {
+		if _, err := out.Write(b); err != nil {
 			return err
 		}
 		position += int64(len(b))
 	}
-	return nil
+	return out.Flush()
 }
 
 // SetAside copies bytes into a new, durable file of the folder.

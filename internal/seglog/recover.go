@@ -130,14 +130,20 @@ func (l *Log) FinishRecovery(crashed bool, nowMillis int64) ([]segfile.Aside, er
 		}
 	}
 	if crashed {
-		behind, ahead, err := l.strays(sweepCrash, nowMillis)
+		entries, err := l.dir.Files.FS().List(l.dir.Path)
+		if err == nil && len(entries) > 0 {
+			// The manifest that was loaded, and the absence of what is gone, may
+			// be no more than a killed writer's unsynced changes.
+			err = l.dir.Sync()
+		}
 		if errors.Is(err, fs.ErrNotExist) {
 			return nil, l.dir.Corrupt(l.dir.Path, 0, 0, "the folder is missing")
 		}
 		if err != nil {
 			return nil, err
 		}
-		if len(behind)+len(ahead) > 0 || l.version > 0 {
+		behind, ahead := l.strays(entries, sweepCrash, nowMillis)
+		if len(behind)+len(ahead) > 0 {
 			l.sweep, l.sweepMillis = sweepCrash, nowMillis
 		}
 		for _, path := range slices.Sorted(maps.Keys(ahead)) {

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/furrow/furrow/internal/segfile"
+	"github.com/furrow/furrow/internal/vfs"
 )
 
 // sweepMode says why the folder may hold files that the log does not own.
@@ -23,11 +24,7 @@ const (
 
 // strays returns the files that the log does not own. Those ahead of its end
 // could pass for its own once it has grown, so they must go before it does.
-func (l *Log) strays(mode sweepMode, nowMillis int64) (behind []string, ahead map[string]segfile.Aside, err error) {
-	entries, err := l.dir.Files.FS().List(l.dir.Path)
-	if err != nil {
-		return nil, nil, err
-	}
+func (l *Log) strays(entries []vfs.Entry, mode sweepMode, nowMillis int64) (behind []string, ahead map[string]segfile.Aside) {
 	list := l.Segments()
 	active := list[len(list)-1]
 	ahead = make(map[string]segfile.Aside)
@@ -53,7 +50,7 @@ func (l *Log) strays(mode sweepMode, nowMillis int64) (behind []string, ahead ma
 			ahead[path] = segfile.Aside{}
 		}
 	}
-	return behind, ahead, nil
+	return behind, ahead
 }
 
 // finishSweep does the sweep that is due, if any. The owner appends nothing
@@ -62,10 +59,11 @@ func (l *Log) finishSweep() error {
 	if l.sweep == sweepNone {
 		return nil
 	}
-	behind, ahead, err := l.strays(l.sweep, l.sweepMillis)
+	entries, err := l.dir.Files.FS().List(l.dir.Path)
 	if err != nil {
 		return err
 	}
+	behind, ahead := l.strays(entries, l.sweep, l.sweepMillis)
 	for _, path := range slices.Sorted(maps.Keys(ahead)) {
 		if aside := ahead[path]; aside.File != "" {
 			err = l.dir.Files.FS().Rename(path, aside.File)
@@ -76,7 +74,6 @@ func (l *Log) finishSweep() error {
 			return err
 		}
 	}
-	// What is gone now may have been removed without a sync just before a stop.
 	if err := l.dir.Sync(); err != nil {
 		return err
 	}

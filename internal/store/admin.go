@@ -29,7 +29,15 @@ func (s *Store) change(do func(*catalogue) error) error {
 		return err
 	}
 	defer s.maintainer.SetIn(maintenanceDelay)
-	return do(s.catalogue.Load())
+	return s.doubt(do(s.catalogue.Load()))
+}
+
+// doubt returns err, and if it is not nil has Close sync what may be left of the change.
+func (s *Store) doubt(err error) error {
+	if err != nil {
+		s.doubted.Store(true)
+	}
+	return err
 }
 
 // CreateTopic durably makes a topic with a new id.

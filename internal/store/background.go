@@ -9,11 +9,7 @@ import (
 
 func (s *Store) startWorkers() {
 	s.workers.Go(func() {
-		s.checkpointer.Run(s.ctx, func() {
-			if s.Checkpoint() != nil {
-				s.checkpointer.SetIn(checkpointDelay)
-			}
-		})
+		s.checkpointer.Run(s.ctx, func() { _ = s.Checkpoint() }) // Health reports a failure
 	})
 	s.workers.Go(func() { s.syncer.Run(s.ctx, s.syncDue) })
 	s.workers.Go(func() { s.maintainer.Run(s.ctx, s.maintainInBackground) })

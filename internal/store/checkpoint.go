@@ -80,7 +80,12 @@ func (s *Store) finalCheckpoint() error {
 // checkpoint returns the first failure to save a partition, and the failure of
 // the checkpoint itself. The caller holds checkpointMu.
 func (s *Store) checkpoint(final bool) (unsaved, err error) {
-	defer func() { s.report("checkpoint", errors.Join(err, unsaved)) }()
+	defer func() {
+		failure := errors.Join(err, unsaved)
+		if s.report("checkpoint", failure); failure != nil {
+			s.checkpointer.SetIn(checkpointDelay)
+		}
+	}()
 	var changed []*replica.Partition
 	var snapshots []replica.Snapshot
 	c := &checkpoint{}
@@ -104,8 +109,8 @@ func (s *Store) checkpoint(final bool) (unsaved, err error) {
 	}
 	unsaved = s.saveAll(changed, snapshots, seglog.Durability(final))
 	catalogue := s.catalogue.Load()
-	c.clean = final && unsaved == nil && catalogue.tidy() == nil
-	if err = s.record(c, catalogue, final); err != nil {
+	c.clean = final && unsaved == nil && catalogue.tidy() == nil && (!s.doubted.Load() || s.syncCatalogue() == nil)
+	if err = s.record(c, catalogue, final, errors.Is(unsaved, fault.ErrFull)); err != nil {
 		s.endTurn(err)
 		return unsaved, fmt.Errorf("write the checkpoint: %w", err)
 	}
@@ -149,7 +154,7 @@ func each(count int, do func(i int) error) error {
 }
 
 // record writes the checkpoint, with the laps that any partition still needs.
-func (s *Store) record(c *checkpoint, catalogue *catalogue, final bool) error {
+func (s *Store) record(c *checkpoint, catalogue *catalogue, final, diskFull bool) error {
 	type span struct{ after, last int64 }
 	needs := []span{{0, catalogue.straySequence}}
 	c.marks = maps.Clone(catalogue.strayMarks)
@@ -180,7 +185,7 @@ func (s *Store) record(c *checkpoint, catalogue *catalogue, final bool) error {
 			return err
 		}
 		s.space.checkpointBytes.Store(int64(len(c.raw)))
-		s.report("free the journal", s.journal.Adopt(plan))
+		s.report("free the journal", s.journal.Adopt(plan, diskFull || s.space.released.Load()))
 		return nil
 	})
 }

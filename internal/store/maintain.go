@@ -40,7 +40,7 @@ func (s *Store) Maintain() error {
 		}
 	}
 	err = cmp.Or(err, s.catalogue.Load().tidy(), s.clearRemains())
-	if err != nil {
+	if cramped := s.space.released.Load() && s.space.restoreReserve() != nil; cramped || err != nil {
 		s.maintainer.SetIn(maintenanceRetry)
 	}
 	s.report("retention", err)
@@ -86,6 +86,7 @@ func (s *Store) wakeAt(next time.Time) {
 }
 
 func (s *Store) clearRemains() error {
+	s.report("remove deleted topics", nil) // from here on it is retention's to report
 	if len(s.catalogue.Load().remains) == 0 {
 		return nil
 	}
@@ -101,7 +102,6 @@ func (s *Store) clearRemains() error {
 		err = cmp.Or(s.removeRemains(next, name), err)
 	}
 	s.catalogue.Store(next)
-	s.report("remove deleted topics", nil) // from here on it is retention's to report
 	return err
 }
 

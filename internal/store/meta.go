@@ -28,7 +28,7 @@ func (s *Store) WriteMeta(name string, data []byte) error {
 	if err := s.begin(); err != nil {
 		return err
 	}
-	return s.space.withReserve(func() error {
+	return s.doubt(s.space.withReserve(func() error {
 		if err := s.fs.Mkdir(filepath.Join(s.dir, metaName)); err != nil && !errors.Is(err, fs.ErrExist) {
 			return err
 		}
@@ -36,5 +36,5 @@ func (s *Store) WriteMeta(name string, data []byte) error {
 			return err
 		}
 		return vfs.ReplaceFile(s.fs, filepath.Join(s.dir, metaName, name), envelope.Seal(metaKind, data))
-	})
+	}))
 }

@@ -121,6 +121,9 @@ func (s *Store) checkUnused(entries []vfs.Entry) error {
 		case topicsName, journalName:
 			inside, err = s.fs.List(filepath.Join(s.dir, entry.Name))
 		}
+		if err != nil && entry.Dir {
+			return err
+		}
 		inside = slices.DeleteFunc(inside, func(e vfs.Entry) bool {
 			return !e.Dir && slices.Contains([]string{checkpointName, checkpointName + ".tmp", reserveName}, e.Name)
 		})
@@ -173,17 +176,14 @@ func createStore(files vfs.FS, dir, id string, managed bool, c *checkpoint) erro
 	if err := files.SyncDir(dir); err != nil {
 		return err
 	}
+	// A parent that we may not read cannot be one in which we made dir.
+	if err := files.SyncDir(filepath.Dir(dir)); err != nil && !errors.Is(err, fs.ErrPermission) {
+		return err
+	}
 	if err := c.write(files, dir); err != nil {
 		return err
 	}
-	if err := writeIdentity(files, dir, id, managed); err != nil {
-		return err
-	}
-	// A parent that we may not read cannot be one in which we made dir.
-	if err := files.SyncDir(filepath.Dir(dir)); !errors.Is(err, fs.ErrPermission) {
-		return err
-	}
-	return nil
+	return writeIdentity(files, dir, id, managed)
 }
 
 func writeIdentity(files vfs.FS, dir, id string, managed bool) error {

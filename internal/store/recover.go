@@ -111,19 +111,27 @@ func (s *Store) recover(salvage func(*fault.CorruptError)) error {
 	if err != nil {
 		return err
 	}
-	if !c.clean {
-		// A killed writer may have left renames that are visible but not durable.
-		if err := s.syncCatalogue(); err != nil {
-			return err
-		}
+	// A killed writer may have left renames that are visible but not durable. In
+	// a clean store that can only be the one that finished its making.
+	if c.clean {
+		err = s.fs.SyncDir(s.dir)
+	} else {
+		err = s.syncCatalogue()
+	}
+	if err != nil {
+		return err
 	}
 	l, err := s.load(c, false, salvage)
 	if err != nil {
 		return err
 	}
 	s.catalogue.Store(l.catalogue)
-	laps, err := l.replay.End()
-	if err != nil {
+	s.space.open(s)
+	var laps []journal.Lap
+	if err := s.space.withReserve(func() (err error) {
+		laps, err = l.replay.End()
+		return err
+	}); err != nil {
 		return err
 	}
 	nowMillis := time.Now().UnixMilli()
@@ -141,7 +149,6 @@ func (s *Store) recover(salvage func(*fault.CorruptError)) error {
 	}
 	s.journal = journal.New(s.fs, journalPath(s.dir), s.options.JournalBytes/2, laps, sequence)
 	s.committer.SetJournal(s.journal)
-	s.space.open(s)
 	if torn := l.replay.Torn; len(torn) > 0 {
 		path := journalPath(s.dir, fmt.Sprintf("%d.%d%s", sequence+1, nowMillis, segfile.AsideSuffix))
 		// These bytes were never acknowledged, so a full disk need not keep them.

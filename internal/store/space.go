@@ -60,13 +60,20 @@ func (sp *space) withReserve(do func() error) error {
 	defer sp.using.Add(-1)
 	sp.mu.Lock()
 	s := sp.store
-	if !sp.released.Swap(true) {
-		s.logger.Warn("the disk is full: using the reserve, and refusing appends", "dir", s.dir)
-	}
+	sp.markReleased()
 	_ = s.fs.Remove(journalPath(s.dir, reserveName)) // if this fails, so does do
 	sp.reserveBytes = 0
 	sp.mu.Unlock()
 	return do()
+}
+
+// markReleased has maintenance look for room from now on, so that the store gets
+// well again even if nothing is appended.
+func (sp *space) markReleased() {
+	if s := sp.store; !sp.released.Swap(true) {
+		s.logger.Warn("the disk is full: using the reserve, and refusing appends", "dir", s.dir)
+		s.maintainer.SetIn(maintenanceRetry)
+	}
 }
 
 // restoreReserve makes sure of the reserve. It fails only on a full disk.
@@ -92,7 +99,7 @@ func (sp *space) restoreReserve() error {
 	if sp.reserveBytes >= wanted/2 {
 		return nil // what there is will do
 	}
-	sp.released.Store(true)
+	sp.markReleased()
 	sp.reserveBytes = 0
 	if removeErr := s.fs.Remove(path); removeErr != nil && !errors.Is(removeErr, fs.ErrNotExist) {
 		return errors.Join(err, removeErr)

@@ -53,7 +53,10 @@ type Store struct {
 	catalogueMu sync.Mutex // held for a change to the catalogue
 	catalogue   atomic.Pointer[catalogue]
 	managed     atomic.Bool
-	consumed    atomic.Pointer[ConsumedFunc]
+	// doubted says that a change to the catalogue or a meta file failed, and so
+	// may be visible without being durable.
+	doubted  atomic.Bool
+	consumed atomic.Pointer[ConsumedFunc]
 
 	checkpointMu sync.Mutex
 	// begun says that the checkpoint on disk shows the store as open.
