@@ -18,8 +18,6 @@ import (
 )
 
 const (
-	// serverMark is a broker setting that only Furrow has.
-	serverMark    = kafkaconfig.Prefix + "server"
 	formatSetting = "message.format.version"
 	// brokersDefault stands for a count that the broker is to choose.
 	brokersDefault = -1
@@ -77,7 +75,7 @@ func (b *Backend) newSettings(ctx context.Context, config topic.Config) (map[str
 	if err != nil {
 		return nil, b.explain(ctx, err)
 	}
-	if !slices.ContainsFunc(brokerSettings, func(s kmsg.DescribeConfigsResponseResourceConfig) bool { return s.Name == serverMark }) {
+	if !slices.ContainsFunc(brokerSettings, func(s kmsg.DescribeConfigsResponseResourceConfig) bool { return s.Name == kafkaconfig.Server }) {
 		return nil, errNotFurrow(own)
 	}
 	return settings, nil

@@ -24,6 +24,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 
 	"github.com/furrow/furrow/fault"
+	"github.com/furrow/furrow/internal/backend"
 	"github.com/furrow/furrow/internal/batch"
 	"github.com/furrow/furrow/internal/store"
 )
@@ -74,6 +75,8 @@ type Backend struct {
 	clients map[*kgo.Client]struct{}
 	running sync.WaitGroup
 }
+
+var _ backend.Groups = (*Backend)(nil)
 
 // New returns a Backend without connecting.
 func New(options Options) (*Backend, error) {

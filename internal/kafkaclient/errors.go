@@ -21,6 +21,8 @@ func causeOf(code *kerr.Error) error {
 		return fault.ErrUnknownTopic
 	case kerr.TopicAlreadyExists:
 		return fault.ErrTopicExists
+	case kerr.GroupIDNotFound:
+		return fault.ErrUnknownGroup
 	case kerr.OffsetOutOfRange:
 		return fault.ErrOutOfRange
 	case kerr.MessageTooLarge, kerr.RecordListTooLarge, kerr.InvalidCommitOffsetSize, kerr.OffsetMetadataTooLarge:

@@ -1,0 +1,179 @@
+package kafkaclient
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/furrow/furrow/fault"
+	"github.com/furrow/furrow/group"
+	"github.com/furrow/furrow/internal/backend"
+)
+
+// noGeneration marks a commit from outside the group.
+const noGeneration = -1
+
+// commitOffsets makes one try.
+func (b *Backend) commitOffsets(ctx context.Context, name, kafkaID string, generation int32, offsets []group.Offset) error {
+	request := kmsg.NewPtrOffsetCommitRequest()
+	request.Group, request.MemberID, request.Generation = name, kafkaID, generation
+	places := map[string]int{}
+	for _, o := range offsets {
+		place, known := places[o.Topic]
+		if !known {
+			place, places[o.Topic] = len(request.Topics), len(request.Topics)
+			request.Topics = append(request.Topics, kmsg.OffsetCommitRequestTopic{Topic: o.Topic})
+		}
+		p := kmsg.NewOffsetCommitRequestTopicPartition()
+		p.Partition, p.Offset = int32(o.Partition), o.Offset
+		request.Topics[place].Partitions = append(request.Topics[place].Partitions, p)
+	}
+	reply, err := request.RequestWith(ctx, b.client)
+	if err != nil {
+		return err
+	}
+	for _, t := range reply.Topics {
+		for _, p := range t.Partitions {
+			if err := kerr.ErrorForCode(p.ErrorCode); err != nil {
+				return fmt.Errorf("%s: %w", backend.Place(t.Topic, int(p.Partition)), err)
+			}
+		}
+	}
+	return nil
+}
+
+// committed returns a group's offsets.
+func (b *Backend) committed(ctx context.Context, name string) (map[group.Partition]int64, error) {
+	offsets := map[group.Partition]int64{}
+	err := b.retry(ctx, func() error {
+		replies, err := b.admin.FetchOffsets(ctx, name)
+		if errors.Is(err, kerr.GroupIDNotFound) {
+			return nil
+		}
+		for _, reply := range replies.Sorted() {
+			if reply.Err != nil && !errors.Is(translate(reply.Err), fault.ErrUnknownTopic) {
+				return reply.Err
+			}
+			if reply.Err == nil && reply.At >= 0 {
+				offsets[group.Partition{Topic: reply.Topic, Partition: int(reply.Partition)}] = reply.At
+			}
+		}
+		return err
+	})
+	return offsets, err
+}
+
+// startingOffsets returns where to read each new partition from, and commits
+// the positions that the group lacked.
+func (m *member) startingOffsets(client *kgo.Client, partitions []group.Partition) (map[group.Partition]int64, error) {
+	b, s := m.backend, m.subscription
+	ctx, cancel := b.bound(m.ctx)
+	defer cancel()
+	offsets, err := b.committed(ctx, s.Group)
+	if err != nil {
+		return nil, err
+	}
+	begun := map[string]bool{}
+	for p := range offsets {
+		begun[p.Topic] = true
+	}
+	var fresh []group.Offset
+	for _, p := range partitions {
+		if _, found := offsets[p]; found {
+			continue
+		}
+		// A topic is begun as a whole, in one commit, or the other members would
+		// take their partitions for added ones.
+		count, first := p.Partition+1, p.Partition
+		if !begun[p.Topic] {
+			v, err := b.lookUp(ctx, p.Topic, "")
+			if err != nil {
+				return nil, err
+			}
+			count, first = max(count, len(v.Partitions)), 0
+		}
+		for p.Partition = first; p.Partition < count; p.Partition++ {
+			if begun[p.Topic] {
+				offsets[p], err = b.offsetAt(ctx, p.Topic, p.Partition, earliest)
+			} else {
+				offsets[p], err = s.Start(ctx, p)
+			}
+			if err != nil {
+				return nil, err
+			}
+			fresh = append(fresh, group.Offset{Topic: p.Topic, Partition: p.Partition, Offset: offsets[p]})
+		}
+	}
+	return offsets, m.commit(ctx, client, fresh, nil)
+}
+
+func (m *member) Commit(ctx context.Context, progress []backend.Progress) error {
+	ctx, cancel := m.backend.bound(ctx)
+	defer cancel()
+	offsets := make([]group.Offset, len(progress))
+	for i, p := range progress {
+		l := own(p.Lease)
+		offsets[i] = group.Offset{Topic: l.partition.Topic, Partition: l.partition.Partition, Offset: p.Offset}
+		m.mu.Lock()
+		knownEnd := l.knownEnd
+		m.mu.Unlock()
+		if p.Offset > knownEnd { // Kafka would take any offset
+			if err := m.backend.checkOffset(ctx, offsets[i]); err != nil {
+				return inGroup(m.subscription.Group, err)
+			}
+		}
+	}
+	return inGroup(m.subscription.Group, m.commit(ctx, m.client, offsets, progress))
+}
+
+func (b *Backend) checkOffset(ctx context.Context, o group.Offset) error {
+	start, end, err := b.bounds(ctx, o.Topic, o.Partition)
+	if err == nil && (o.Offset < 0 || o.Offset > end) {
+		return &fault.RangeError{Topic: o.Topic, Partition: o.Partition, Offset: o.Offset, Start: start, End: end}
+	}
+	return err
+}
+
+// commit tries again across a rebalance, for as long as the leases hold.
+func (m *member) commit(ctx context.Context, client *kgo.Client, offsets []group.Offset, under []backend.Progress) error {
+	if len(offsets) == 0 {
+		return nil
+	}
+	return m.backend.retry(ctx, func() error {
+		// Leases end before the member joins the generation that lacks them. So
+		// those that hold after this line are owned in this generation.
+		kafkaID, generation := client.GroupMetadata()
+		if err := m.checkHolds(under); err != nil {
+			return err
+		}
+		if generation == noGeneration {
+			return kerr.UnknownMemberID
+		}
+		err := m.backend.commitOffsets(ctx, m.subscription.Group, kafkaID, generation, offsets)
+		if len(under) > 0 && (errors.Is(err, kerr.RebalanceInProgress) || errors.Is(err, kerr.IllegalGeneration)) {
+			return kerr.CoordinatorLoadInProgress // a code that is retried
+		}
+		if errors.Is(translate(err), fault.ErrUnknownTopic) {
+			return fmt.Errorf("%w: %w", fault.ErrFenced, err)
+		}
+		return err
+	})
+}
+
+func (m *member) checkHolds(progress []backend.Progress) error {
+	if m.ctx.Err() != nil {
+		return fmt.Errorf("%w: %w", fault.ErrFenced, context.Cause(m.ctx))
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, p := range progress {
+		if l := own(p.Lease); l.over {
+			return fmt.Errorf("%w: the member no longer owns %s", fault.ErrFenced, l.partition)
+		}
+	}
+	return nil
+}
