@@ -28,7 +28,7 @@ import (
 
 	"github.com/furrow/furrow"
 	"github.com/furrow/furrow/internal/brokers"
-	"github.com/furrow/furrow/internal/coordinator"
+	"github.com/furrow/furrow/internal/embedded"
 	"github.com/furrow/furrow/internal/kafkaserver"
 )
 
@@ -83,10 +83,8 @@ func serverOf(broker *furrow.Broker) (server *kafkaserver.Server, owned bool, er
 	switch backend := brokers.Backend(broker).(type) {
 	case interface{ KafkaServer() *kafkaserver.Server }:
 		return backend.KafkaServer(), false, nil
-	case interface {
-		Coordinator() *coordinator.Coordinator
-	}:
-		return kafkaserver.New(kafkaserver.Config{Store: store, Coordinator: backend.Coordinator()}), true, nil
+	case *embedded.Backend:
+		return kafkaserver.New(kafkaserver.Config{Store: store, Coordinator: backend.Coordinator(), Admin: backend}), true, nil
 	}
 	return nil, false, fmt.Errorf("%w: this broker has no group coordinator", errors.ErrUnsupported)
 }

@@ -53,9 +53,20 @@ type Placement struct {
 	Replicas, InSync []int32
 }
 
+// Admin is how the application changes a lone broker's topics. Clients go the
+// same way, and so meet the same refusals.
+type Admin interface {
+	CreateTopic(ctx context.Context, name string, config topic.Config) error
+	AlterTopic(ctx context.Context, name string, change func(*topic.Config)) error
+	DeleteTopic(ctx context.Context, name string) error
+}
+
 // lone is the cluster of a single broker, node 0. Only a connection knows by
 // which address its client reaches that node.
-type lone struct{ store *store.Store }
+type lone struct {
+	store *store.Store
+	admin Admin
+}
 
 func (l lone) ID() string                       { return l.store.ID() }
 func (l lone) Nodes() ([]Node, int32)           { return []Node{{}}, 0 }
@@ -87,13 +98,12 @@ func (l lone) Topic(name string) (Topic, bool) {
 	return Topic{ID: t.ID(), Config: t.Config(), Partitions: placements}, true
 }
 
-func (l lone) CreateTopic(_ context.Context, name string, config topic.Config, validateOnly bool) error {
+func (l lone) CreateTopic(ctx context.Context, name string, config topic.Config, validateOnly bool) error {
 	if config.Replicas > 1 && !l.store.Managed() {
 		return fmt.Errorf("%w: topic %q asks for %d replicas, and this broker is alone", fault.ErrNotEnoughReplicas, name, config.Replicas)
 	}
 	if !validateOnly {
-		_, err := l.store.CreateTopic(name, config)
-		return err
+		return l.admin.CreateTopic(ctx, name, config)
 	}
 	if _, err := l.store.Topic(name); err == nil {
 		return fmt.Errorf("%w: %q", fault.ErrTopicExists, name)
@@ -102,7 +112,7 @@ func (l lone) CreateTopic(_ context.Context, name string, config topic.Config, v
 	return err
 }
 
-func (l lone) AlterTopic(_ context.Context, name string, change func(*topic.Config) error, validateOnly bool) error {
+func (l lone) AlterTopic(ctx context.Context, name string, change func(*topic.Config) error, validateOnly bool) error {
 	// try leaves config alone unless the whole change is good.
 	try := func(config *topic.Config) (err error) {
 		changed := *config
@@ -123,10 +133,12 @@ func (l lone) AlterTopic(_ context.Context, name string, change func(*topic.Conf
 		return err
 	}
 	var raced error
-	if err := l.store.AlterTopic(name, func(config *topic.Config) { raced = try(config) }); err != nil {
+	if err := l.admin.AlterTopic(ctx, name, func(config *topic.Config) { raced = try(config) }); err != nil {
 		return err
 	}
 	return raced
 }
 
-func (l lone) DeleteTopic(_ context.Context, name string) error { return l.store.DeleteTopic(name) }
+func (l lone) DeleteTopic(ctx context.Context, name string) error {
+	return l.admin.DeleteTopic(ctx, name)
+}

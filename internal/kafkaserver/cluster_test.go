@@ -46,7 +46,7 @@ func (twoNodes) Control(_ context.Context, change bool, request []byte) ([]byte,
 func onNode(t *testing.T, policy Policy, test func(t *testing.T, b *broker)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		b := newBroker(t, policy, func(s *store.Store) Cluster { return twoNodes{lone{s}} })
+		b := newBroker(t, policy, func(s *store.Store) Cluster { return twoNodes{lone{store: s}} })
 		require.NoError(t, coordinator.EnsureOffsets(b.store))
 		require.NoError(t, b.store.SetManaged(true))
 		for _, name := range []string{"orders", coordinator.OffsetsTopic} {

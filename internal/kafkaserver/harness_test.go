@@ -16,7 +16,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/furrow/furrow/internal/batch"
-	"github.com/furrow/furrow/internal/coordinator"
+	"github.com/furrow/furrow/internal/embedded"
 	"github.com/furrow/furrow/internal/kafkaserver/wiretest"
 	"github.com/furrow/furrow/internal/replica"
 	"github.com/furrow/furrow/internal/simfs"
@@ -45,7 +45,8 @@ func newBroker(t testing.TB, policy Policy, clusterOf func(*store.Store) Cluster
 	require.NoError(t, err)
 	_, err = s.CreateTopic("orders", topic.Config{Partitions: 2})
 	require.NoError(t, err)
-	config := Config{Store: s, Coordinator: coordinator.New(s)}
+	backend := embedded.New(s)
+	config := Config{Store: s, Coordinator: backend.Coordinator(), Admin: backend}
 	if clusterOf != nil {
 		config.Cluster = clusterOf(s)
 	}
@@ -54,8 +55,7 @@ func newBroker(t testing.TB, policy Policy, clusterOf func(*store.Store) Cluster
 	b.endpoint = b.Listen(b.pipes, policy)
 	t.Cleanup(func() {
 		b.Close()
-		config.Coordinator.Close()
-		require.NoError(t, s.Close())
+		require.NoError(t, backend.Close())
 		require.NotContains(t, b.log.String(), "goroutine ", "a handler panicked")
 		all := &b.endpoint.budgets
 		for _, budget := range []budget{all.frames, all.decoded, all.converted, all.replies} {

@@ -259,3 +259,16 @@ func TestTransactionsAreRefusedAtEveryDoor(t *testing.T) {
 		}
 	})
 }
+
+func TestFullDiskIsARefusalThatNamesItsCause(t *testing.T) {
+	inBubble(t, Policy{}, func(t *testing.T, b *broker) {
+		c, large := b.dial(), plain(t, strings.Repeat("a", 900<<10))
+		b.disk.SetCapacity(b.disk.Stats().UsedBytes)
+		refusal := produce(c, "orders", large)
+		requireCode(t, kerr.PolicyViolation, refusal.ErrorCode)
+		require.Contains(t, *refusal.ErrorMessage, "full")
+		b.disk.SetCapacity(0)
+		time.Sleep(time.Minute)
+		require.Zero(t, produce(c, "orders", large).BaseOffset)
+	})
+}

@@ -28,8 +28,9 @@ import (
 type Config struct {
 	Store       *store.Store
 	Coordinator *coordinator.Coordinator
-	// Cluster is nil for a lone broker.
+	// Cluster is nil for a lone broker, which needs Admin instead.
 	Cluster Cluster
+	Admin   Admin
 }
 
 // Server is safe for concurrent use.
@@ -63,7 +64,7 @@ func New(config Config) *Server {
 		expansions:  semaphore.NewWeighted(int64(runtime.GOMAXPROCS(0))),
 	}
 	if s.cluster == nil {
-		s.cluster = lone{config.Store}
+		s.cluster = lone{config.Store, config.Admin}
 	}
 	s.apis = apisOf(s.cluster)
 	s.groups = newGroups(s.coordinator, s.logger)
