@@ -6,6 +6,7 @@ import (
 	"context"
 	"sync"
 
+	"github.com/furrow/furrow/fault"
 	"github.com/furrow/furrow/internal/backend"
 	"github.com/furrow/furrow/internal/coordinator"
 	"github.com/furrow/furrow/internal/replica"
@@ -42,9 +43,11 @@ func (b *Backend) Close() error {
 	return b.store.Close()
 }
 
-func (b *Backend) CreateTopic(_ context.Context, name string, config topic.Config) error {
-	_, err := b.store.CreateTopic(name, config)
-	return err
+func (b *Backend) CreateTopic(ctx context.Context, name string, config topic.Config) error {
+	return b.store.Administer(ctx, "", func() error {
+		_, err := b.store.CreateTopic(name, config)
+		return err
+	})
 }
 
 func (b *Backend) Topics(context.Context) ([]string, error) {
@@ -79,16 +82,21 @@ func (b *Backend) DescribeTopic(_ context.Context, name string) (topic.Info, err
 	return info, nil
 }
 
-func (b *Backend) AlterTopic(_ context.Context, name string, change func(*topic.Config)) error {
-	return b.store.AlterTopic(name, change)
+func (b *Backend) AlterTopic(ctx context.Context, name string, change func(*topic.Config)) error {
+	return b.store.Administer(ctx, "", func() error { return b.store.AlterTopic(name, change) })
 }
 
-func (b *Backend) DeleteTopic(_ context.Context, name string) error { return b.store.DeleteTopic(name) }
+func (b *Backend) DeleteTopic(ctx context.Context, name string) error {
+	return b.store.Administer(ctx, name, func() error { return b.store.DeleteTopic(name) })
+}
 
 func (b *Backend) DeleteBefore(_ context.Context, name string, partition int, offset int64) error {
 	p, err := b.partition(name, partition)
 	if err != nil {
 		return err
+	}
+	if role := p.Role(); b.store.Managed() && !role.Leads && !b.store.ReadOnly() {
+		return &fault.NotLeaderError{Topic: name, Partition: partition, Leader: role.Leader}
 	}
 	return p.DeleteBefore(offset)
 }

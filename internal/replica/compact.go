@@ -27,6 +27,9 @@ func (p *Partition) CompactionDue(tombstoneTime time.Duration, now time.Time) (d
 // may run at a time.
 func (p *Partition) Compact(ctx context.Context, tombstoneTime time.Duration, all bool) error {
 	log, host := p.log(), p.committer.host
+	// Read before the snapshot, so that no crash leaves a high watermark below
+	// a message that has replaced another. A follower relies on that.
+	limit := p.HighWatermark()
 	s, err := p.quietSnapshot(func() {
 		if all {
 			log.RollAt(log.End())
@@ -41,7 +44,7 @@ func (p *Partition) Compact(ctx context.Context, tombstoneTime time.Duration, al
 	defer host.Freed()
 	compact := func() error {
 		unsure, err := log.Compact(ctx, seglog.Compaction{
-			Limit: p.HighWatermark(), SegmentBytes: p.Config().Limits.SegmentBytes, MaxKeys: seglog.MaxCompactionKeys,
+			Limit: limit, SegmentBytes: p.Config().Limits.SegmentBytes, MaxKeys: seglog.MaxCompactionKeys,
 			TombstoneMillis: tombstoneTime.Milliseconds(), NowMillis: time.Now().UnixMilli(),
 			Reserve: func(sizeBytes int64) func() { return host.Borrow(p, sizeBytes) },
 		})

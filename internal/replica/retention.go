@@ -108,3 +108,14 @@ func (p *Partition) Oldest() (end, appendMillis int64, found bool) {
 // TombstoneFloor returns the offset below which tombstones may be gone. A
 // replica whose log ends below it may hold values that were deleted.
 func (p *Partition) TombstoneFloor() int64 { return p.log().TombstoneFloor() }
+
+// RaiseTombstoneFloor has a follower take on its leader's floor, durably.
+func (p *Partition) RaiseTombstoneFloor(floor int64) error {
+	if floor <= p.TombstoneFloor() {
+		return nil
+	}
+	if err := p.SaveNow(); err != nil {
+		return err
+	}
+	return p.name(p.log().RaiseTombstoneFloor(floor))
+}

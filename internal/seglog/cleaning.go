@@ -81,8 +81,15 @@ func (c cleaning) upTo(end int64) cleaning {
 }
 
 // TombstoneFloor returns the offset below which tombstones may be gone.
-func (l *Log) TombstoneFloor() int64 {
-	l.saveMu.Lock()
-	defer l.saveMu.Unlock()
-	return l.cleaning.floor
+// It rises before they go.
+func (l *Log) TombstoneFloor() int64 { return l.floor.Load() }
+
+// RaiseTombstoneFloor durably records that the log is being copied from one that
+// has lost tombstones below floor.
+func (l *Log) RaiseTombstoneFloor(floor int64) error {
+	empty := compactionPass{log: l, cuts: l.cuts.Load()}
+	return empty.commit(nil, func(c cleaning) cleaning {
+		c.floor = max(c.floor, floor)
+		return c
+	})
 }

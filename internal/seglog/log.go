@@ -28,6 +28,7 @@ type Log struct {
 	listMu   sync.Mutex
 	start    atomic.Int64
 	cuts     atomic.Int64 // counts truncations
+	floor    atomic.Int64 // cleaning.floor, for readers
 
 	// Segments that start below syncedBase are synced to their end.
 	syncedBase atomic.Int64

@@ -120,6 +120,7 @@ func (l *Log) commit(m *manifest) error {
 		return err
 	}
 	l.version, l.stale, l.cleaning = m.version, false, m.cleaning
+	l.floor.Store(m.cleaning.floor)
 	return nil
 }
 

@@ -53,6 +53,7 @@ type Store struct {
 	catalogueMu sync.Mutex // held for a change to the catalogue
 	catalogue   atomic.Pointer[catalogue]
 	managed     atomic.Bool
+	supervisor  atomic.Pointer[Supervisor]
 	// doubted says that a change to the catalogue or a meta file failed, and so
 	// may be visible without being durable.
 	doubted  atomic.Bool
