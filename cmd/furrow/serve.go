@@ -102,29 +102,38 @@ func (f *listenerFlags) load() (options kafka.Options, err error) {
 	return options, err
 }
 
-func (f *listenerFlags) loadTLS() (*tls.Config, error) {
-	chain, chainErr := readText(f.certificateFile)
-	key, keyErr := readText(f.keyFile)
+func (f *listenerFlags) loadTLS() (config *tls.Config, err error) {
+	config = new(tls.Config)
+	if config.Certificates, err = loadCertificate(f.certificateFile, f.keyFile); err == nil && f.clientCAFile != "" {
+		config.ClientAuth = tls.RequireAndVerifyClientCert
+		config.ClientCAs, err = loadAuthorities(f.clientCAFile)
+	}
+	return config, err
+}
+
+func loadCertificate(certificateFile, keyFile string) ([]tls.Certificate, error) {
+	chain, chainErr := readText(certificateFile)
+	key, keyErr := readText(keyFile)
 	if err := errors.Join(chainErr, keyErr); err != nil {
 		return nil, err
 	}
 	certificate, err := tls.X509KeyPair([]byte(chain), []byte(key))
 	if err != nil {
-		return nil, fmt.Errorf("%q with %q: %w", f.certificateFile, f.keyFile, err)
+		return nil, fmt.Errorf("%q with %q: %w", certificateFile, keyFile, err)
 	}
-	config := &tls.Config{Certificates: []tls.Certificate{certificate}}
-	if f.clientCAFile == "" {
-		return config, nil
-	}
-	authorities, err := readText(f.clientCAFile)
+	return []tls.Certificate{certificate}, nil
+}
+
+func loadAuthorities(path string) (*x509.CertPool, error) {
+	authorities, err := readText(path)
 	if err != nil {
 		return nil, err
 	}
-	config.ClientAuth, config.ClientCAs = tls.RequireAndVerifyClientCert, x509.NewCertPool()
-	if !config.ClientCAs.AppendCertsFromPEM([]byte(authorities)) {
-		return nil, fmt.Errorf("%q holds no PEM certificate", f.clientCAFile)
+	pool := x509.NewCertPool()
+	if !pool.AppendCertsFromPEM([]byte(authorities)) {
+		return nil, fmt.Errorf("%q holds no PEM certificate", path)
 	}
-	return config, nil
+	return pool, nil
 }
 
 // readText drops the byte order mark that some editors put first.

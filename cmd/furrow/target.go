@@ -28,7 +28,8 @@ const (
 // target holds the flags that say which broker a command works on. It is the
 // one place that opens a broker.
 type target struct {
-	dir string
+	dir        string
+	connection connection
 }
 
 // addTarget gives cmd the flags of a target.
@@ -36,6 +37,7 @@ func addTarget(cmd *cobra.Command) *target {
 	t := new(target)
 	cmd.Flags().StringVarP(&t.dir, "dir", "d", "", "the store's `DIR`")
 	cobra.CheckErr(cmd.MarkFlagDirname("dir"))
+	t.connection.addFlags(cmd)
 	return t
 }
 
@@ -49,13 +51,22 @@ func (t *target) with(cmd *cobra.Command, mode access, use func(context.Context,
 }
 
 func (t *target) open(cmd *cobra.Command, mode access) (*furrow.Broker, error) {
-	if t.dir == "" {
+	logger := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: slog.LevelWarn}))
+	switch {
+	case t.dir != "" && t.connection.brokers != "":
+		return nil, usagef("give -d DIR or -b HOST:PORT, not both")
+	case t.connection.brokers != "":
+		return t.connection.dial(cmd.Context(), logger)
+	case t.connection != connection{}:
+		return nil, usagef("the TLS and login flags need -b HOST:PORT")
+	case t.dir == "" && cmd.Flags().Lookup("brokers") != nil:
+		return nil, usagef("name the store with -d DIR, or a running broker with -b HOST:PORT")
+	case t.dir == "":
 		return nil, usagef("name the store with -d DIR")
 	}
 	if _, err := os.Stat(t.dir); mode != creating && errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("there is no store at %q: 'furrow topic create' makes one", t.dir)
 	}
-	logger := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: slog.LevelWarn}))
 	return furrow.Open(t.dir, furrow.Options{ReadOnly: mode == reading, Logger: logger})
 }
 

@@ -119,17 +119,26 @@ func (b *Backend) TopicConfig(ctx context.Context, name string) (topic.Config, e
 func (b *Backend) DescribeTopic(ctx context.Context, name string) (topic.Info, error) {
 	ctx, cancel := b.bound(ctx)
 	defer cancel()
+	v, err := b.describe(ctx, name)
+	if err != nil {
+		return topic.Info{}, err
+	}
+	return v.Info, nil
+}
+
+// describe is lookUp with the partitions' offsets.
+func (b *Backend) describe(ctx context.Context, name string) (*view, error) {
 	for failures := 1; ; failures++ {
 		v, err := b.lookUp(ctx, name, "")
 		if err != nil {
-			return topic.Info{}, err
+			return nil, err
 		}
 		// Each try looks again, as a partition may have lost its leader for long.
 		if err = b.fillOffsets(ctx, v); err == nil {
-			return v.Info, nil
+			return v, nil
 		}
 		if !isLagging(err) || !pause(ctx, backoff(failures)) {
-			return topic.Info{}, inTopic(name, b.explain(ctx, err))
+			return nil, inTopic(name, b.explain(ctx, err))
 		}
 	}
 }

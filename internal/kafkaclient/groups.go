@@ -13,7 +13,6 @@ import (
 
 	"github.com/furrow/furrow/fault"
 	"github.com/furrow/furrow/group"
-	"github.com/furrow/furrow/topic"
 )
 
 // embeddedClient is the client id under which our server shows embedded members.
@@ -105,24 +104,27 @@ func (b *Backend) progress(ctx context.Context, d *group.Description) (all []gro
 		}
 	}
 	var name string
-	var bounds []topic.PartitionInfo
+	var v *view
 	for _, p := range slices.SortedFunc(maps.Keys(offsets), group.Partition.Compare) {
 		if p.Topic != name {
-			info, err := b.DescribeTopic(ctx, p.Topic)
-			if err != nil && !errors.Is(err, fault.ErrUnknownTopic) {
+			name = p.Topic
+			if v, err = b.describe(ctx, name); err != nil && !errors.Is(err, fault.ErrUnknownTopic) {
 				return nil, err
 			}
-			name, bounds = p.Topic, info.Partitions
 		}
-		if p.Partition < 0 || p.Partition >= len(bounds) {
+		if v == nil || checkPartition(v, p.Partition) != nil {
 			continue // its topic was deleted
 		}
 		progress := group.Progress{
 			Topic: p.Topic, Partition: p.Partition, Owner: owners[p], Committed: offsets[p],
-			Start: bounds[p.Partition].Start, End: bounds[p.Partition].End, Lag: -1,
+			Start: v.Partitions[p.Partition].Start, End: v.Partitions[p.Partition].End, Lag: -1,
+		}
+		next := max(progress.Committed, progress.Start)
+		if v.Config.Compact && next < progress.End {
+			next = b.skipGap(ctx, v, p.Partition, next)
 		}
 		if progress.End >= 0 {
-			progress.Lag = max(progress.End-max(progress.Committed, progress.Start), 0)
+			progress.Lag = max(progress.End-next, 0)
 		}
 		all = append(all, progress)
 	}

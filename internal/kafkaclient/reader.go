@@ -40,6 +40,8 @@ type reader struct {
 	cancel context.CancelCauseFunc
 
 	offset int64
+	// knownEnd is the end that Bounds last saw, which a caller may be reading up to.
+	knownEnd int64
 	// client fetches from offset on. It is nil before the first Read, and after
 	// a move or an error.
 	client  *kgo.Client
@@ -77,7 +79,8 @@ func (r *reader) Bounds(ctx context.Context) (start, end int64, err error) {
 		return 0, 0, err
 	}
 	defer cancel()
-	return r.backend.bounds(ctx, r.topic.name, r.partition)
+	start, r.knownEnd, err = r.backend.bounds(ctx, r.topic.name, r.partition)
+	return start, r.knownEnd, err
 }
 
 func (r *reader) OffsetAt(ctx context.Context, t time.Time) (offset int64, found bool, err error) {
@@ -119,7 +122,7 @@ func (r *reader) disconnect() {
 }
 
 func (r *reader) Read(ctx context.Context, records []message.Record) (int, error) {
-	for r.ctx.Err() == nil && len(r.fetched) == 0 {
+	for from := r.offset; r.ctx.Err() == nil && len(r.fetched) == 0 && r.offset == from; {
 		if err := r.fetch(ctx); err != nil && r.ctx.Err() == nil {
 			return 0, err
 		}
@@ -143,12 +146,21 @@ func (r *reader) fetch(ctx context.Context) error {
 			return r.name(err)
 		}
 	}
-	fetches := r.client.PollFetches(ctx)
+	pollCtx := ctx
+	if r.offset < r.knownEnd {
+		var cancel context.CancelFunc
+		pollCtx, cancel = context.WithTimeout(ctx, gapPatience)
+		defer cancel()
+	}
+	fetches := r.client.PollFetches(pollCtx)
 	records, err := fetches.Records(), fetches.Err()
 	switch {
 	case err == nil:
-	case ctx.Err() != nil && errors.Is(err, ctx.Err()):
-		return err
+	case pollCtx.Err() != nil && errors.Is(err, pollCtx.Err()):
+		if ctx.Err() == nil {
+			r.offset = r.backend.skipGap(ctx, r.topic.view.Load(), r.partition, r.offset)
+		}
+		return ctx.Err()
 	case len(records) > 0:
 		r.disconnect()
 	default:

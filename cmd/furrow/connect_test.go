@@ -1,0 +1,54 @@
+package main
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/furrow/furrow/internal/kafkaserver/wiretest"
+)
+
+func TestCommandsReachARunningBroker(t *testing.T) {
+	address, _ := startServing(t, "-d", t.TempDir())
+	runFurrow(t, "", "topic", "create", "-b", address+", "+address, "orders", "--compression", "lz4", "--sync", "never")
+	require.Equal(t, "0\t0\n0\t1\n", runFurrow(t, "a\nb\n", "produce", "-b", address, "orders", "--print-offsets"))
+	runFurrow(t, "", "topic", "alter", "-b", address, "orders", "--partitions", "2")
+	runFurrow(t, "c\n", "produce", "-b", address, "orders", "--partition", "1", "--acks", "1")
+	require.Equal(t, "a\nb\nc\n", runFurrow(t, "", "consume", "-b", address, "orders"))
+	require.Regexp(t, `"sync": ?"never"`, runFurrow(t, "", "topic", "describe", "-b", address, "orders", "--json"))
+	runFurrow(t, "", "topic", "delete", "-b", address, "orders")
+	require.NotContains(t, runFurrow(t, "", "topic", "list", "-b", address), "orders")
+}
+
+func TestCommandsLogInOverTLS(t *testing.T) {
+	server, client := wiretest.NewIdentity(t, "server"), wiretest.NewIdentity(t, "client")
+	address, _ := startServing(t, "-d", t.TempDir(), "--tls-cert", server.CertificateFile, "--tls-key", server.KeyFile,
+		"--tls-client-ca", client.CertificateFile, "--users", usersFile(t, "ada:se cret\n"))
+	list := func(more ...string) []string {
+		return append([]string{
+			"topic", "list", "-b", address, "--tls-ca", server.CertificateFile,
+			"--tls-cert", client.CertificateFile, "--tls-key", client.KeyFile,
+		}, more...)
+	}
+	t.Setenv(passwordVariable, "se cret")
+	runFurrow(t, "", list("--user", "ada")...)
+	t.Setenv(passwordVariable, "")
+	runFurrow(t, "", list("--user", "ada", "--password-file", usersFile(t, "\ufeffse cret\r\n\r\n"))...)
+
+	for cause, args := range map[string][]string{
+		"SASL_AUTHENTICATION_FAILED": list("--user", "ada", "--password-file", usersFile(t, "hunter2")),
+		"one line":                   list("--user", "ada", "--password-file", usersFile(t, "hunter2\nhunter3")),
+		passwordVariable:             list("--user", "ada"),
+		"needs --user":               list("--password-file", "password"),
+		"not both":                   list("-d", t.TempDir()),
+		"go together":                {"topic", "list", "-b", address, "--tls-key", client.KeyFile},
+		"need -b":                    {"topic", "list", "-d", t.TempDir(), "--tls"},
+		"not HOST:PORT":              {"topic", "list", "-b", "127.0.0.1"},
+	} {
+		stdout, stderr, status := tryFurrow(t, "", args...)
+		require.NotZero(t, status)
+		require.Empty(t, stdout)
+		require.Contains(t, stderr, cause)
+		require.NotContains(t, stderr, "hunter2")
+	}
+}
