@@ -34,9 +34,8 @@ type options struct {
 }
 
 func main() {
-	if os.Getenv(crashDirVariable) != "" {
-		fmt.Fprintln(os.Stderr, "bench:", appendUntilKilled(os.Getenv(crashDirVariable)))
-		os.Exit(1)
+	if job, isChild := childJobs[os.Getenv(childVariable)]; isChild && len(os.Args) == 2 {
+		exit(job(os.Args[1]))
 	}
 	o, err := parseOptions(os.Args[1:], os.Stdout, os.Stderr)
 	if errors.Is(err, flag.ErrHelp) {
@@ -44,10 +43,15 @@ func main() {
 	} else if err != nil {
 		os.Exit(2)
 	}
-	if err := o.run(); err != nil {
+	exit(o.run())
+}
+
+func exit(err error) {
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)
 	}
+	os.Exit(0)
 }
 
 // parseOptions explains any error on progress.

@@ -1,18 +1,13 @@
 package main
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"time"
 )
-
-// crashDirVariable, when set, makes this program the writer that growth kills.
-const crashDirVariable = "FURROW_BENCH_CRASH_DIR"
 
 // growthWorkload keeps Furrow's default, durable settings.
 func growthWorkload() workload {
@@ -57,29 +52,17 @@ func appendUntilKilled(dir string) error {
 	}
 	fmt.Println(l.messages())
 	_, err = io.Copy(io.Discard, os.Stdin)
-	return errors.Join(errors.New("the writer outlived its parent"), err)
+	return err
 }
 
 // crash has another process append to the store, and kills it.
 func crash(dir string) (acknowledged int64, err error) {
-	self, err := os.Executable()
+	writer, err := startChild("writer", dir)
 	if err != nil {
 		return 0, err
 	}
-	writer := exec.Command(self)
-	writer.Env, writer.Stderr = append(os.Environ(), crashDirVariable+"="+dir), os.Stderr
-	_, inputErr := writer.StdinPipe() // held open, for the writer to wait on
-	output, outputErr := writer.StdoutPipe()
-	if err := errors.Join(inputErr, outputErr); err != nil {
-		return 0, err
-	}
-	if err := writer.Start(); err != nil {
-		return 0, err
-	}
-	_, err = fmt.Fscanln(bufio.NewReader(output), &acknowledged)
-	err = errors.Join(err, writer.Process.Kill())
-	_ = writer.Wait() // reports the kill
-	return acknowledged, err
+	_, err = fmt.Fscanln(writer.output, &acknowledged)
+	return acknowledged, errors.Join(err, writer.kill())
 }
 
 // stature is how a store behaves at one size. Each figure is a median.

@@ -73,14 +73,18 @@ func emptyBrokerFootprint(dir string) (footprint, error) {
 	return empty, errors.Join(err, broker.Close())
 }
 
+// inTurn is round robin that is sure to begin at partition 0.
+func inTurn() topic.Partitioner {
+	sent := -1
+	return topic.PartitionerFunc(func(_ furrow.Message, partitions int) (int, error) {
+		sent++
+		return sent % partitions, nil
+	})
+}
+
 // sendToEachPartition stores the corpus's nth value in partition n.
 func sendToEachPartition(s *furrowStore) error {
-	next := -1
-	inTurn := topic.PartitionerFunc(func(furrow.Message, int) (int, error) {
-		next++
-		return next, nil
-	})
-	producer, err := s.broker.NewProducer(topicName, furrow.ProducerOptions{Partitioner: inTurn})
+	producer, err := s.broker.NewProducer(topicName, furrow.ProducerOptions{Partitioner: inTurn()})
 	if err != nil {
 		return err
 	}
