@@ -145,10 +145,10 @@ func serviceRows() []row {
 			jetStreamGroup, jetStreamFixedShares).by(eachAfresh(drainWithGroup)),
 		appendRow("W9", "Kafka client on loopback: produce, durable", 1.5,
 			batched().with(func(w *workload) { w.durability, w.pipelined = durable, true }),
-			kfakeBroker).peakingAt(500 * mib),
+			listening, kfakeBroker).peakingAt(500 * mib),
 		appendRow("W9n", "Kafka client on loopback: produce, no sync", 1.5, batched(),
-			kfakeBroker).peakingAt(500 * mib),
-		readRow("W9f", "Kafka client on loopback: fetch", 1.5, batched(), kfakeBroker),
+			listening, kfakeBroker).peakingAt(500 * mib),
+		readRow("W9f", "Kafka client on loopback: fetch", 1.5, batched(), listening, kfakeBroker),
 		appendRow("W10", "3 replicas, acks -1, durable, 64 writers", 5, concurrent(1),
 			jetStreamCluster).by(appendToOneStore),
 	}
