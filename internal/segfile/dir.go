@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"path/filepath"
 	"strconv"
+	"sync/atomic"
 
 	"github.com/furrow/furrow/fault"
 	"github.com/furrow/furrow/internal/filecache"
@@ -30,6 +31,8 @@ type Dir struct {
 	Partition int
 	Files     *filecache.Cache
 	Indexes   *IndexCache
+	// Cramped, if set, says that the little room left on the disk is not for indexes.
+	Cramped *atomic.Bool
 }
 
 // SegmentPath returns the path of the segment that starts at base.

@@ -165,7 +165,7 @@ func indexSum(offsets, times []byte) uint32 {
 // meta changed. They are never synced: their checksum shows when they have to
 // be rebuilt. The segment must take no appends meanwhile.
 func (s *Segment) SaveIndex() (changed bool, err error) {
-	if meta := s.Meta(); meta.IndexedBytes == meta.SizeBytes {
+	if meta := s.Meta(); meta.IndexedBytes == meta.SizeBytes || s.dir.Cramped != nil && s.dir.Cramped.Load() {
 		return false, nil
 	}
 	x, err := s.loadIndex()

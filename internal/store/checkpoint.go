@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -124,11 +125,12 @@ func (s *Store) checkpoint(final bool) (unsaved, err error) {
 }
 
 func (s *Store) saveAll(partitions []*replica.Partition, snapshots []replica.Snapshot, to seglog.Durability) error {
-	// Users' messages must not take the space that the reserve gave up.
-	noRoom := s.space.restoreReserve()
+	// Users' messages must not take the space that the reserve gave up, before
+	// this or for one of these very saves.
+	noRoom := cmp.Or(s.space.restoreReserve(), errNoReserve)
 	return each(len(partitions), func(i int) error {
 		p := partitions[i]
-		if _, held := p.Log().SizeBytes(); noRoom != nil && held > 0 && !p.Config().Privileged {
+		if _, held := p.Log().SizeBytes(); s.space.released.Load() && held > 0 && !p.Config().Privileged {
 			p.Postpone(noRoom)
 			return noRoom
 		}

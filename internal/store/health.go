@@ -46,7 +46,7 @@ func (s *Store) Health() error {
 		errs = append(errs, err)
 	}
 	if s.space.released.Load() {
-		errs = append(errs, fmt.Errorf("%w: the disk has no room for the reserve", fault.ErrFull))
+		errs = append(errs, errNoReserve)
 	}
 	s.mu.Lock()
 	for _, task := range slices.Sorted(maps.Keys(s.troubles)) {

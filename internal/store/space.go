@@ -20,6 +20,8 @@ const (
 	crampedLapBytes = 8 << 10
 )
 
+var errNoReserve = fmt.Errorf("%w: the disk has no room for the reserve", fault.ErrFull)
+
 // space keeps the store working on a full disk. It holds a file in reserve, and
 // gives that up when a manifest, a checkpoint or an internal topic finds no
 // room. Until it can be made again, users' appends are refused.

@@ -107,7 +107,7 @@ func (s *Store) partitionConfig(name string, c *topic.Config) *replica.Config {
 func (s *Store) setup(t *Topic, index int, config *replica.Config) replica.Setup {
 	dir := &segfile.Dir{
 		Path: partitionPath(s.dir, t.name, index), Topic: t.name, Partition: index,
-		Files: s.files, Indexes: &s.indexes,
+		Files: s.files, Indexes: &s.indexes, Cramped: &s.space.released,
 	}
 	return replica.Setup{Committer: s.committer, Dir: dir, Key: t.key, Config: config, Managed: s.Managed()}
 }
