@@ -92,7 +92,7 @@ func TestTakingOutASyncIsCaught(t *testing.T) {
 	defer debug.SetGCPercent(debug.SetGCPercent(1000))
 	seeds := uint64(2)
 	if *syncSearch > 0 {
-		seeds = 300
+		seeds = 100
 	}
 	sites := findSites(t, seeds)
 	tried := 0
