@@ -57,15 +57,15 @@ func parseBytes[T int | int64](text string) (T, error) {
 
 // parseDuration adds days, which retention is usually given in, to Go's units.
 func parseDuration(text string) (time.Duration, error) {
-	text, scale := strings.ToLower(text), time.Duration(1)
+	text, scale := strings.ToLower(text), int64(1)
 	if days, ok := strings.CutSuffix(text, "d"); ok && strings.Trim(days, "0123456789.") == "" {
 		text, scale = days+"h", 24
 	}
 	d, err := time.ParseDuration(text)
-	if err != nil || d < 0 || d > math.MaxInt64/scale {
+	if err != nil || d < 0 || int64(d) > math.MaxInt64/scale {
 		return 0, errors.New("want a duration such as 500ms, 90m, 12h or 7d")
 	}
-	return d * scale, nil
+	return time.Duration(int64(d) * scale), nil
 }
 
 func formatDuration(d time.Duration) string {

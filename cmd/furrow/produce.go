@@ -143,7 +143,7 @@ func produce(ctx context.Context, broker *furrow.Broker, name string, flags prod
 		return errors.Join(err, fmt.Errorf("some lines that were queued may not be stored: %w", closeErr))
 	}
 	if stop, ok := errors.AsType[*lineError](err); ok {
-		return fmt.Errorf("%w\n%s", stop, s.outcome(stop))
+		return fmt.Errorf("%w; %s", stop, s.outcome(stop))
 	}
 	return err
 }
@@ -152,11 +152,11 @@ func (s *lineSender) outcome(stop *lineError) string {
 	before := fmt.Sprintf("the lines before line %d are stored (%s)", stop.number, count(s.stored, "message"))
 	switch {
 	case stop.uncertain:
-		return before + "; it and some later lines may or may not be"
+		return before + ", and it and some later lines may or may not be"
 	case s.stored == 0:
 		return "nothing is stored"
 	}
-	return before + "; it and later lines are not"
+	return before + ", and the rest are not"
 }
 
 func count(n int64, noun string) string {
