@@ -64,7 +64,7 @@ func (t *target) open(cmd *cobra.Command, mode access) (*furrow.Broker, error) {
 	case t.dir == "":
 		return nil, usagef("name the store with -d DIR")
 	}
-	if _, err := os.Stat(t.dir); mode != creating && errors.Is(err, fs.ErrNotExist) {
+	if entries, err := os.ReadDir(t.dir); mode != creating && len(entries) == 0 && (err == nil || errors.Is(err, fs.ErrNotExist)) {
 		return nil, fmt.Errorf("there is no store at %q: 'furrow topic create' makes one", t.dir)
 	}
 	return furrow.Open(t.dir, furrow.Options{ReadOnly: mode == reading, Logger: logger})
