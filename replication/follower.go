@@ -1,0 +1,117 @@
+package replication
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/furrow/furrow"
+	"github.com/furrow/furrow/fault"
+	"github.com/furrow/furrow/internal/standby"
+)
+
+// FollowerOptions configures a [Follower].
+type FollowerOptions struct {
+	// Leader is the leader's address. It is required.
+	Leader string
+	// Transport is [TCP] on loopback by default.
+	Transport Transport
+	// Name is how the leader's calls and stats refer to this follower, up to 255
+	// bytes. The default is the store's id.
+	Name string
+	// Async keeps the follower out of the in-sync set. It then never holds up a
+	// write, and may lack acknowledged ones.
+	Async bool
+	// AcceptLoss lets the follower discard durable, committed messages that the
+	// leader lacks, and follow a leader that it knows to have been replaced. By
+	// default it keeps them and reports [furrow.ErrConflict] or [furrow.ErrFenced].
+	// Set it for one run, once you have decided which copy is right.
+	AcceptLoss bool
+}
+
+// Follower keeps a broker's store a copy of its leader's. It is safe for
+// concurrent use.
+type Follower struct{ follower *standby.Follower }
+
+// Follow makes b a follower. b is empty, or was a leader or follower of the same
+// store; other data is refused with [furrow.ErrConflict]. Follow does not wait
+// for the leader, and reconnects for as long as it takes.
+//
+// The broker serves reads. Its writes and changes to topics fail with a
+// [furrow.NotLeaderError] that names the leader.
+func Follow(b *furrow.Broker, options FollowerOptions) (*Follower, error) {
+	if options.Leader == "" {
+		return nil, fmt.Errorf("%w: a follower needs its Leader's address", fault.ErrInvalid)
+	}
+	s, err := local(b)
+	if err != nil {
+		return nil, err
+	}
+	follower, err := standby.Follow(s, standby.FollowerOptions{
+		Name: options.Name, LeaderAddress: options.Leader, Transport: orTCP(options.Transport),
+		Async: options.Async, AcceptLoss: options.AcceptLoss,
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &Follower{follower}, nil
+}
+
+// WaitCaughtUp returns once the follower is connected and in the in-sync set or,
+// if it is asynchronous, has all that the leader has told it of. It waits for a
+// leader that is down, but returns a refusal at once.
+func (f *Follower) WaitCaughtUp(ctx context.Context) error { return f.follower.WaitCaughtUp(ctx) }
+
+// FollowerStats is a follower's view of itself.
+type FollowerStats struct {
+	// Leader is the leader's name.
+	Leader string `json:"leader"`
+	Epoch  int    `json:"epoch"`
+	// Connected says that every partition is being copied.
+	Connected bool `json:"connected"`
+	// Promotable says that it was in sync when it last heard from the leader, and
+	// has lost nothing since.
+	Promotable bool `json:"promotable"`
+	// Lag is in offsets, over all partitions, behind the leader as last heard.
+	Lag int64 `json:"lag"`
+	// Err is why the connection or a partition last failed, until it works again.
+	Err error `json:"-"`
+}
+
+// Stats returns the present figures.
+func (f *Follower) Stats() FollowerStats {
+	s := f.follower.Status()
+	return FollowerStats{Leader: s.Leader, Epoch: int(s.Epoch), Connected: s.Connected, Promotable: s.Promotable, Lag: s.Lag, Err: s.Err}
+}
+
+// PromoteOptions configures a promotion.
+type PromoteOptions struct {
+	// Address, Transport and Name are the new leader's, as in [LeaderOptions].
+	Address   string
+	Transport Transport
+	Name      string
+	// AcceptLoss promotes a follower that is not in sync. What it lacks is lost
+	// for good: the other copies discard it when they follow the new leader.
+	AcceptLoss bool
+}
+
+// Promote makes the follower the leader, in a new epoch, and ends the Follower.
+// It needs no contact with the old leader, which can acknowledge nothing more at
+// acks -1 if this follower was in sync, and steps down as soon as it is reached.
+//
+// The old leader leaves the in-sync set. Other followers stay in it, so point
+// them to the new leader or remove them. A follower that is not in sync is
+// refused with [furrow.ErrConflict], and goes on following.
+func (f *Follower) Promote(options PromoteOptions) (*Leader, error) {
+	resolved, err := LeaderOptions{Address: options.Address, Transport: options.Transport, Name: options.Name}.resolve()
+	if err != nil {
+		return nil, err
+	}
+	return wrap(f.follower.Promote(resolved, options.AcceptLoss))
+}
+
+// Close stops copying, and leaves the broker open for reads. The leader goes on
+// waiting for a follower that was in sync. After a promotion Close does nothing.
+func (f *Follower) Close() error {
+	f.follower.Close()
+	return nil
+}
