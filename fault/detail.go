@@ -27,13 +27,14 @@ func (e *RangeError) Unwrap() error { return ErrOutOfRange }
 
 // CorruptError is damage to stored bytes.
 type CorruptError struct {
-	Topic     string // empty for a log used alone, and for a file of the whole store
-	Partition int
-	File      string
+	Topic     string `json:"topic"` // empty for a log used alone, and for a file of the whole store
+	Partition int    `json:"partition"`
+	File      string `json:"file"`
 	// The damage lies within the offsets [Start, End). They are equal when the
 	// file cannot tell which offsets it covered.
-	Start, End int64
-	Reason     string
+	Start  int64  `json:"start"`
+	End    int64  `json:"end"`
+	Reason string `json:"reason"`
 }
 
 func (e *CorruptError) Error() string {

@@ -42,6 +42,9 @@ func rootCommand() *cobra.Command {
 		consumeCommand(),
 		dumpCommand(),
 		importCommand(),
+		verifyCommand(),
+		repairCommand(),
+		backupCommand(),
 		serveCommand(),
 	)
 	return root

@@ -22,6 +22,19 @@ func (p *Partition) CompactionDue(tombstoneTime time.Duration, now time.Time) (d
 	return due, next
 }
 
+// seal saves the log, after starting a new segment if roll is set.
+func (p *Partition) seal(roll bool) error {
+	s, err := p.quietSnapshot(func() {
+		if log := p.log(); roll {
+			log.RollAt(log.End())
+		}
+	})
+	if err != nil {
+		return err
+	}
+	return p.Save(s, seglog.ForMark)
+}
+
 // Compact keeps only each key's latest message in the sealed segments below the
 // high watermark. If all is set, it first seals the last one. Only one Compact
 // may run at a time.
@@ -30,14 +43,7 @@ func (p *Partition) Compact(ctx context.Context, tombstoneTime time.Duration, al
 	// Read before the snapshot, so that no crash leaves a high watermark below
 	// a message that has replaced another. A follower relies on that.
 	limit := p.HighWatermark()
-	s, err := p.quietSnapshot(func() {
-		if all {
-			log.RollAt(log.End())
-		}
-	})
-	if err == nil {
-		err = p.Save(s, seglog.ForMark)
-	}
+	err := p.seal(all)
 	if err != nil {
 		return err
 	}

@@ -86,10 +86,15 @@ func (p *Partition) Replay(sequence int64, e *journal.Entry) (damage *fault.Corr
 			return nil, err
 		}
 	}
-	// A reader beside a live writer may have found the bytes in the file first.
+	// A repair, or a reader beside a live writer, may have found the bytes in
+	// the file first, or some of them.
 	if e.Next > log.End() {
 		log.RollAt(max(e.Base, log.Active().Base()))
-		if m := log.Active().Meta(); m.Base != e.Base || m.SizeBytes != e.Position || m.Next != e.Offset {
+		m := log.Active().Meta()
+		if found := m.SizeBytes - e.Position; m.Next > e.Offset && found > 0 && found < int64(len(e.Data)) {
+			e.Position, e.Offset, e.Data = m.SizeBytes, m.Next, e.Data[found:]
+		}
+		if m.Base != e.Base || m.SizeBytes != e.Position || m.Next != e.Offset {
 			damage = log.Dir().Corrupt(log.Active().Path(), e.Offset, e.Next, "the journal does not fit the log")
 			p.condemn(damage)
 		} else if e.Damaged {

@@ -13,14 +13,11 @@ import (
 // FileBytes returns the size of the segment's file, 0 if there is none.
 func (s *Segment) FileBytes() (int64, error) {
 	sizeBytes, err := s.file.Size()
-	if errors.Is(err, fs.ErrNotExist) {
-		return 0, nil
-	}
-	if err != nil {
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return 0, s.wrap("open", err)
 	}
 	s.mu.Lock()
-	s.exists = true
+	s.exists = err == nil
 	s.mu.Unlock()
 	return sizeBytes, nil
 }
@@ -66,9 +63,13 @@ func (s *Segment) Recover(limit, nowMillis int64, observe func(batch.Batch)) err
 // are known to be damaged, so that what follows them keeps its place. The bytes
 // are data, or if that is nil whatever the file holds.
 func (s *Segment) Assume(sizeBytes, next, nowMillis int64, data []byte) {
+	fileBytes, _ := s.file.Size() // a file that cannot be read holds nothing
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.touch(nowMillis)
+	if data == nil && s.tail.sizeBytes > 0 && fileBytes < s.meta.SizeBytes && sizeBytes > s.meta.SizeBytes {
+		data = make([]byte, sizeBytes-s.meta.SizeBytes) // the tail is in no file, and must stay
+	}
 	if data != nil {
 		s.tail.add(s.meta.SizeBytes, data)
 	} else if sizeBytes > s.meta.SizeBytes {

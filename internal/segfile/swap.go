@@ -3,6 +3,8 @@ package segfile
 import (
 	"bufio"
 	"io"
+	"math"
+	"math/rand/v2"
 
 	"github.com/furrow/furrow/internal/batch"
 )
@@ -19,9 +21,9 @@ type Builder struct {
 // at the end would hold up the journal's on the same disk.
 const builderSyncBytes = 1 << 20
 
-// NewBuilder starts a segment at base. No other swap of the log may have had
-// the same number.
-func NewBuilder(dir *Dir, base, swap int64) (*Builder, error) {
+// NewBuilder starts a segment at base.
+func NewBuilder(dir *Dir, base int64) (*Builder, error) {
+	swap := rand.Int64N(math.MaxInt64) + 1
 	s := New(dir, base)
 	s.file.Close()
 	s.file, s.meta.Swap = dir.Files.Handle(dir.SwapPath(base, swap)), swap

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"math"
-	"math/rand/v2"
 	"slices"
 
 	"github.com/furrow/furrow/fault"
@@ -219,8 +218,7 @@ func (p *compactionPass) rewrite(ctx context.Context, sizeBytes int64) error {
 		}
 	}
 	defer p.Reserve(sizeBytes)()
-	first, last := p.sources[0].Meta(), p.sources[len(p.sources)-1].Meta()
-	builder, err := segfile.NewBuilder(p.log.dir, first.Base, rand.Int64N(math.MaxInt64)+1)
+	builder, err := segfile.NewBuilder(p.log.dir, p.sources[0].Base())
 	if err != nil {
 		return err
 	}
@@ -234,6 +232,13 @@ func (p *compactionPass) rewrite(ctx context.Context, sizeBytes int64) error {
 		}
 		return builder.Add(buffer)
 	})
+	return p.install(builder, err)
+}
+
+// install puts what builder holds in the place of the sources, unless err says
+// that it is incomplete.
+func (p *compactionPass) install(builder *segfile.Builder, err error) error {
+	first, last := p.sources[0].Meta(), p.sources[len(p.sources)-1].Meta()
 	var result *segfile.Segment
 	if err == nil && builder.SizeBytes() > 0 {
 		result, err = builder.Finish(last.Next, first.FirstAppendMillis, last.LastAppendMillis)

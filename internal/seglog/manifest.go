@@ -69,7 +69,9 @@ func readManifest(dir *segfile.Dir, mark []byte) (m manifest, stale bool, err er
 		return m, false, nil
 	}
 	r := envelope.Reader{Data: mark}
-	switch version := r.Int(); {
+	var version, start, end int64 // the last two are for Rebuild
+	r.Ints(&version, &start, &end)
+	switch {
 	case version > m.version:
 		return corrupt("the manifest is missing or out of date")
 	case version < m.version || len(r.Data) == 0:
@@ -83,8 +85,8 @@ func readManifest(dir *segfile.Dir, mark []byte) (m manifest, stale bool, err er
 	return m, true, nil
 }
 
-// Mark returns what Load needs beside the manifest: the manifest's version
-// and, if more has been saved since, the last segment and the owner's state.
+// Mark returns what Load needs beside the manifest: the manifest's version, the
+// log's range and, if more has been saved since, the last segment and the owner's state.
 // It is empty for a log that has saved nothing.
 func (l *Log) Mark() []byte {
 	l.saveMu.Lock()
@@ -93,7 +95,7 @@ func (l *Log) Mark() []byte {
 		return nil
 	}
 	var w envelope.Writer
-	w.Ints(l.version)
+	w.Ints(l.version, l.Start(), l.saved.meta.Next)
 	if l.stale {
 		l.saved.meta.Encode(&w)
 		w.Bytes(l.saved.owner)

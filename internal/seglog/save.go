@@ -10,6 +10,7 @@ import (
 // Snapshot is the end of a log at one moment, with its owner's state then.
 type Snapshot struct {
 	number  int64
+	cuts    int64
 	segment *segfile.Segment
 	meta    segfile.Meta
 	owner   []byte
@@ -18,7 +19,7 @@ type Snapshot struct {
 // Snapshot captures the present end. It is the appender's call, and does no I/O.
 func (l *Log) Snapshot(owner []byte) Snapshot {
 	l.snapshots++
-	return Snapshot{number: l.snapshots, segment: l.active, meta: l.active.Meta(), owner: owner}
+	return Snapshot{number: l.snapshots, cuts: l.cuts.Load(), segment: l.active, meta: l.active.Meta(), owner: owner}
 }
 
 // Durability says how far Save goes.

@@ -239,7 +239,7 @@ func (s *Store) syncCatalogue() error {
 	if err != nil {
 		return err
 	}
-	dirs := []string{s.dir, journalPath(s.dir), filepath.Join(s.dir, topicsName), filepath.Join(s.dir, metaName)}
+	dirs := []string{s.dir, journalPath(s.dir), filepath.Join(s.dir, topicsName), metaPath(s.dir)}
 	for _, name := range folders {
 		dirs = append(dirs, topicPath(s.dir, name))
 	}

@@ -69,7 +69,7 @@ func (s *Store) finalCheckpoint() error {
 			s.changed = append(s.changed, p)
 		}
 	}
-	idle := len(s.changed) == 0 && !s.begun.Load()
+	idle := len(s.changed) == 0 && !s.begun.Load() && !s.leaveUnclean
 	s.mu.Unlock()
 	if idle {
 		return nil
@@ -110,7 +110,7 @@ func (s *Store) checkpoint(final bool) (unsaved, err error) {
 	}
 	unsaved = s.saveAll(changed, snapshots, seglog.Durability(final))
 	catalogue := s.catalogue.Load()
-	c.clean = final && unsaved == nil && catalogue.tidy() == nil && (!s.doubted.Load() || s.syncCatalogue() == nil)
+	c.clean = final && !s.leaveUnclean && unsaved == nil && catalogue.tidy() == nil && (!s.doubted.Load() || s.syncCatalogue() == nil)
 	if err = s.record(c, catalogue, final, errors.Is(unsaved, fault.ErrFull)); err != nil {
 		s.endTurn(err)
 		return unsaved, fmt.Errorf("write the checkpoint: %w", err)

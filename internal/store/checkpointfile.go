@@ -16,6 +16,9 @@ var checkpointKind = envelope.Kind{'F', 'C', 'K', 'P'}
 type checkpoint struct {
 	// clean says that Close saved everything, and nothing has changed since.
 	clean bool
+	// incomplete says that a repair has lost some marks, so the segments may hold
+	// synced messages that nothing else tells of.
+	incomplete bool
 	// sequence is at least that of any frame outside laps.
 	sequence int64
 	laps     []journal.Lap
@@ -28,6 +31,7 @@ type checkpoint struct {
 func (c *checkpoint) write(files vfs.FS, dir string) error {
 	var w envelope.Writer
 	w.Bool(c.clean)
+	w.Bool(c.incomplete)
 	w.Ints(c.sequence)
 	journal.EncodeLaps(&w, c.laps)
 	w.Count(len(c.marks))
@@ -52,7 +56,7 @@ func readCheckpoint(files vfs.FS, dir string) (*checkpoint, error) {
 		return nil, err
 	}
 	r := envelope.Reader{Data: body}
-	c := &checkpoint{clean: r.Bool(), sequence: r.Int(), laps: journal.DecodeLaps(&r), marks: make(map[int64][][]byte), raw: body}
+	c := &checkpoint{clean: r.Bool(), incomplete: r.Bool(), sequence: r.Int(), laps: journal.DecodeLaps(&r), marks: make(map[int64][][]byte), raw: body}
 	for range r.Count() {
 		key, marks := r.Int(), make([][]byte, r.Count())
 		for i := range marks {

@@ -32,3 +32,7 @@ func topicPath(dir, topic string, name ...string) string {
 func partitionPath(dir, topic string, index int) string {
 	return topicPath(dir, topic, strconv.Itoa(index))
 }
+
+func metaPath(dir string, name ...string) string {
+	return filepath.Join(dir, metaName, filepath.Join(name...))
+}

@@ -63,7 +63,7 @@ func (s *Store) retain(t *Topic, p *replica.Partition) error {
 			r.Below = offset
 		}
 	}
-	if r == (replica.Retention{}) || p.Err() != nil {
+	if r == (replica.Retention{}) || p.Err() != nil || s.backups.Load() > 0 {
 		return nil
 	}
 	start, next := p.Expired(r, time.Now())
@@ -146,15 +146,23 @@ func (s *Store) Compact(ctx context.Context, name string) error {
 	return err
 }
 
+func (s *Store) holdCompaction(ctx context.Context) (release func(), err error) {
+	select {
+	case s.compacting <- struct{}{}:
+		return func() { <-s.compacting }, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
 // compact runs one compaction at a time in the store, which bounds its memory
 // and the disk space of its copies.
 func (s *Store) compact(ctx context.Context, t *Topic, p *replica.Partition, all bool) error {
-	select {
-	case s.compacting <- struct{}{}:
-		defer func() { <-s.compacting }()
-	case <-ctx.Done():
-		return ctx.Err()
+	release, err := s.holdCompaction(ctx)
+	if err != nil {
+		return err
 	}
+	defer release()
 	if !p.Config().Privileged {
 		if err := s.space.restoreReserve(); err != nil {
 			return err

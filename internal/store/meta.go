@@ -3,7 +3,6 @@ package store
 import (
 	"errors"
 	"io/fs"
-	"path/filepath"
 
 	"github.com/furrow/furrow/internal/envelope"
 	"github.com/furrow/furrow/internal/vfs"
@@ -13,7 +12,7 @@ var metaKind = envelope.Kind{'F', 'M', 'E', 'T'}
 
 // ReadMeta returns what WriteMeta stored under name, or nil.
 func (s *Store) ReadMeta(name string) ([]byte, error) {
-	data, err := envelope.ReadFile(s.fs, filepath.Join(s.dir, metaName, name), metaKind)
+	data, err := envelope.ReadFile(s.fs, metaPath(s.dir, name), metaKind)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
@@ -29,12 +28,12 @@ func (s *Store) WriteMeta(name string, data []byte) error {
 		return err
 	}
 	return s.doubt(s.space.withReserve(func() error {
-		if err := s.fs.Mkdir(filepath.Join(s.dir, metaName)); err != nil && !errors.Is(err, fs.ErrExist) {
+		if err := s.fs.Mkdir(metaPath(s.dir)); err != nil && !errors.Is(err, fs.ErrExist) {
 			return err
 		}
 		if err := s.fs.SyncDir(s.dir); err != nil {
 			return err
 		}
-		return vfs.ReplaceFile(s.fs, filepath.Join(s.dir, metaName, name), envelope.Seal(metaKind, data))
+		return vfs.ReplaceFile(s.fs, metaPath(s.dir, name), envelope.Seal(metaKind, data))
 	}))
 }

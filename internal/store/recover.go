@@ -105,8 +105,12 @@ func (l *loaded) report() Recovery {
 
 // recover loads the store for writing. After a crash it also saves what it
 // found; if the disk refuses that, the store opens all the same, and the first
-// change tries again.
-func (s *Store) recover(salvage func(*fault.CorruptError)) error {
+// change tries again. r is nil except in a repair.
+func (s *Store) recover(r *repair) error {
+	var salvage func(*fault.CorruptError)
+	if r != nil {
+		salvage = r.salvage
+	}
 	c, err := readCheckpoint(s.fs, s.dir)
 	if err != nil {
 		return err
@@ -137,6 +141,11 @@ func (s *Store) recover(salvage func(*fault.CorruptError)) error {
 	nowMillis := time.Now().UnixMilli()
 	sequence := max(c.sequence, l.replay.LastSequence)
 	for p := range l.catalogue.partitions {
+		if c.incomplete || r != nil && r.distrust {
+			if err := p.Distrust(nowMillis); err != nil {
+				return err
+			}
+		}
 		asides, err := p.Finish(!c.clean, nowMillis)
 		if err != nil {
 			return err

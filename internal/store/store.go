@@ -66,8 +66,10 @@ type Store struct {
 	checkpointer, maintainer, compactor, syncer *alarm.Alarm
 	compacting                                  chan struct{} // holds one while a compaction runs
 
-	view   view // of a read-only store
-	metaMu sync.Mutex
+	view         view         // of a read-only store
+	backups      atomic.Int64 // under way
+	leaveUnclean bool
+	metaMu       sync.Mutex
 
 	mu          sync.Mutex // guards all below
 	changed     []*replica.Partition
