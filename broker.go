@@ -63,6 +63,9 @@ type Broker struct {
 	done   chan struct{}
 	// finished is closed when Close has released everything.
 	finished chan struct{}
+	// atomicRouters has a router for each topic and partitioner name, so that
+	// taking turns carries on from one atomic write to the next.
+	atomicRouters sync.Map
 
 	mu sync.Mutex
 	// tracked holds what Close must close first, each with its place in line.

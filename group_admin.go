@@ -1,0 +1,136 @@
+package furrow
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/furrow/furrow/group"
+	"github.com/furrow/furrow/internal/backend"
+)
+
+// Groups lists the consumer groups that have members or offsets, by name.
+func (b *Broker) Groups(ctx context.Context) ([]group.Summary, error) {
+	groups, err := b.groupBackend(ctx, "all")
+	if err != nil {
+		return nil, err
+	}
+	return groups.Groups(ctx)
+}
+
+// DescribeGroup returns a group's members, their partitions, and its offsets and
+// lag. A read-only store shows no members, as they live in the writer's process.
+func (b *Broker) DescribeGroup(ctx context.Context, name string) (group.Description, error) {
+	groups, err := b.groupBackend(ctx, name)
+	if err != nil {
+		return group.Description{}, err
+	}
+	return groups.DescribeGroup(ctx, name)
+}
+
+// DeleteGroup forgets a group's offsets. While it has members, that is an
+// [ErrConflict].
+func (b *Broker) DeleteGroup(ctx context.Context, name string) error {
+	groups, err := b.groupBackend(ctx, name)
+	if err != nil {
+		return err
+	}
+	return groups.DeleteGroup(ctx, name)
+}
+
+// ResetOptions say where [Broker.ResetGroup] moves a group.
+type ResetOptions struct {
+	// To is the new position. The default is [Earliest].
+	To Start
+	// Topics are those to move in. The default is all that the group has read.
+	// With Topics, the group need not exist yet.
+	Topics []string
+	// Partitions are those to move in each topic. The default is all.
+	Partitions []int
+	// DryRun returns the moves without making them.
+	DryRun bool
+}
+
+// ResetGroup moves a group's committed offsets, all or none, and returns the
+// moves. While the group has members, that is an [ErrConflict].
+func (b *Broker) ResetGroup(ctx context.Context, name string, options ResetOptions) ([]group.Move, error) {
+	groups, err := b.groupBackend(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	before, err := groups.DescribeGroup(ctx, name)
+	if err != nil && (!errors.Is(err, ErrUnknownGroup) || len(options.Topics) == 0) {
+		return nil, err
+	}
+	if len(before.Members) > 0 {
+		return nil, inGroup(name, fmt.Errorf("%w: it has active %s members: stop them first", ErrConflict, before.Kind))
+	}
+	moves, err := b.planReset(ctx, before, options)
+	if err != nil || options.DryRun {
+		return moves, inGroup(name, err)
+	}
+	offsets := make([]group.Offset, len(moves))
+	for i, m := range moves {
+		offsets[i] = group.Offset{Topic: m.Topic, Partition: m.Partition, Offset: m.To}
+	}
+	if err := groups.SetGroupOffsets(ctx, name, offsets); err != nil {
+		return nil, err
+	}
+	return moves, nil
+}
+
+func (b *Broker) planReset(ctx context.Context, before group.Description, options ResetOptions) (moves []group.Move, err error) {
+	topics := slices.Clone(options.Topics)
+	committed := map[group.Partition]int64{}
+	for _, p := range before.Partitions {
+		committed[group.Partition{Topic: p.Topic, Partition: p.Partition}] = p.Committed
+		if len(options.Topics) == 0 {
+			topics = append(topics, p.Topic)
+		}
+	}
+	slices.Sort(topics)
+	for _, name := range slices.Compact(topics) {
+		if err := b.checkTopic(ctx, name); err != nil {
+			return nil, err
+		}
+		config, err := b.backend.TopicConfig(ctx, name)
+		if err != nil {
+			return nil, err
+		}
+		partitions := slices.Compact(slices.Sorted(slices.Values(options.Partitions)))
+		if len(partitions) == 0 {
+			for i := range config.Partitions {
+				partitions = append(partitions, i)
+			}
+		}
+		for _, i := range partitions {
+			p := group.Partition{Topic: name, Partition: i}
+			to, err := b.offsetOf(ctx, p, options.To)
+			if err != nil {
+				return nil, err
+			}
+			from, known := committed[p]
+			if !known {
+				from = -1
+			}
+			moves = append(moves, group.Move{Topic: name, Partition: i, From: from, To: to, Cause: group.CauseReset})
+		}
+	}
+	return moves, nil
+}
+
+// groupBackend is the first step of every call that names a group.
+func (b *Broker) groupBackend(ctx context.Context, name string) (backend.Groups, error) {
+	if err := b.check(ctx); err != nil {
+		return nil, err
+	}
+	if err := group.CheckName(name); err != nil {
+		return nil, fmt.Errorf("group: %w", err)
+	}
+	groups, ok := b.backend.(backend.Groups)
+	if !ok {
+		return nil, fmt.Errorf("%w: this broker has no consumer groups", errors.ErrUnsupported)
+	}
+	return groups, nil
+}
