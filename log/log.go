@@ -162,8 +162,8 @@ func (l *Log) Records(from int64) iter.Seq2[message.Record, error] {
 	}
 }
 
-// Wait returns once End is above offset, or the log has been cut to below it.
-func (l *Log) Wait(ctx context.Context, offset int64) error { return l.partition.Wait(ctx, offset) }
+// Wait returns once End is above offset.
+func (l *Log) Wait(ctx context.Context, offset int64) error { return l.partition.WaitPast(ctx, offset) }
 
 // OffsetAt returns the lowest offset whose message's timestamp is t or later.
 func (l *Log) OffsetAt(t time.Time) (offset int64, found bool, err error) {

@@ -131,9 +131,10 @@ func (p *Partition) Fetch(offset int64, maxBytes int) ([]byte, error) {
 	return p.replica.ReadUncommitted(&cursor, nil, maxBytes)
 }
 
-// Wait returns once the high watermark is above offset, or the log has been cut
-// to below it.
-func (p *Partition) Wait(ctx context.Context, offset int64) error { return p.replica.Wait(ctx, offset) }
+// Wait returns once the high watermark is above offset.
+func (p *Partition) Wait(ctx context.Context, offset int64) error {
+	return p.replica.WaitPast(ctx, offset)
+}
 
 // AdvanceHighWatermark raises the high watermark to offset, or as far as the end.
 func (p *Partition) AdvanceHighWatermark(offset int64) { p.replica.AdvanceHighWatermark(offset) }

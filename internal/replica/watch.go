@@ -78,6 +78,11 @@ func (p *Partition) Wait(ctx context.Context, offset int64) error {
 	})
 }
 
+// WaitPast is Wait for an offset that the log may not have reached yet.
+func (p *Partition) WaitPast(ctx context.Context, offset int64) error {
+	return p.await(ctx, func() (bool, error) { return p.HighWatermark() > offset, nil })
+}
+
 func (p *Partition) await(ctx context.Context, done func() (bool, error)) error {
 	var changed <-chan struct{}
 	for {

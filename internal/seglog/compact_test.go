@@ -1,0 +1,84 @@
+package seglog
+
+import (
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/furrow/furrow/internal/filecache"
+	"github.com/furrow/furrow/internal/segfile"
+	"github.com/furrow/furrow/internal/vfs"
+	"github.com/furrow/furrow/message"
+)
+
+func TestCompactionWithFewerSlotsThanKeys(t *testing.T) {
+	for _, encoding := range []message.Encoding{
+		{Format: message.FormatV0, Compression: message.CompressionGzip},
+		{Format: message.FormatV1},
+		{Format: message.FormatV2, Compression: message.CompressionZstd},
+	} {
+		files := filecache.New(vfs.OS, 8, false)
+		l := New(&segfile.Dir{Path: t.TempDir(), Files: files, Indexes: new(segfile.IndexCache)})
+		limits := Limits{SegmentBytes: 1000, SegmentAgeMillis: math.MaxInt64}
+		rng := rand.New(rand.NewPCG(1, 2))
+		var all []message.Record
+		latest := map[string]int64{}
+		for range 20 {
+			var e message.Encoder
+			e.Reset(encoding, l.End(), time.Now())
+			for range 10 {
+				m := message.Message{Key: fmt.Append(nil, rng.IntN(40)), Value: [][]byte{nil, {}, {1}}[rng.IntN(3)]}
+				require.NoError(t, e.Add(&m))
+				latest[string(m.Key)] = int64(len(all))
+				all = append(all, message.Record{Offset: int64(len(all)), Message: m})
+			}
+			data, err := e.Finish()
+			require.NoError(t, err)
+			l.Prepare(limits, len(data), int64(len(all)), 1)
+			require.NoError(t, l.Active().Write(data, 1))
+		}
+		l.RollAt(l.End())
+		require.NoError(t, l.Save(l.Snapshot(nil), ToManifest))
+
+		for _, nowMillis := range []int64{1000, 1099, 1100} {
+			due, _ := l.CompactionDue(l.End(), 100, nowMillis)
+			require.Equal(t, nowMillis != 1099, due)
+			_, err := l.Compact(t.Context(), Compaction{
+				Limit: l.End(), SegmentBytes: limits.SegmentBytes, TombstoneMillis: 100, NowMillis: nowMillis, MaxKeys: 7,
+				Reserve: func(int64) func() { return func() {} },
+			})
+			require.NoError(t, err)
+			var want []int64
+			for _, r := range all {
+				if latest[string(r.Key)] == r.Offset && (r.Value != nil || nowMillis < 1100) {
+					want = append(want, r.Offset)
+				}
+			}
+			require.Equal(t, want, offsets(t, l))
+			require.Equal(t, nowMillis == 1100, l.TombstoneFloor() > 0)
+		}
+		due, next := l.CompactionDue(l.End(), 100, 9999)
+		require.False(t, due)
+		require.Zero(t, next)
+		require.NoError(t, files.Close())
+	}
+}
+
+func offsets(t *testing.T, l *Log) (all []int64) {
+	t.Helper()
+	for c := (Cursor{}); c.Offset() < l.End(); {
+		data, err := l.Read(&c, l.End(), nil, 1<<20)
+		require.NoError(t, err)
+		var d message.Decoder
+		d.Reset(data, 0)
+		for r := (message.Record{}); d.Next(&r); {
+			all = append(all, r.Offset)
+		}
+		require.NoError(t, d.Err())
+	}
+	return all
+}
