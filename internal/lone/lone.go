@@ -137,7 +137,7 @@ func (p *Partition) inspect() (crashed bool, err error) {
 		return has(openName), err
 	}
 	for _, entry := range entries {
-		if _, suffix, ok := segfile.ParseName(entry.Name); ok && suffix == segfile.SegmentSuffix {
+		if _, suffix, ok := segfile.ParseName(entry.Name); ok && (suffix == segfile.SegmentSuffix || suffix == segfile.IndexSuffix) {
 			return false, &fault.CorruptError{File: filepath.Join(p.dir, seglog.ManifestName), Reason: "the file is missing"}
 		}
 		if !slices.Contains([]string{lockName, openName, seglog.ManifestName + ".tmp", "lost+found"}, entry.Name) {
