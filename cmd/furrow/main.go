@@ -46,6 +46,7 @@ func rootCommand() *cobra.Command {
 		repairCommand(),
 		backupCommand(),
 		serveCommand(),
+		clusterCommand(),
 	)
 	return root
 }

@@ -19,26 +19,36 @@ import (
 
 func serveCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "serve -d DIR [--listen ADDR]",
+		Use:   "serve -d DIR [--listen ADDR] [--node-id N --peers 1=ADDR,2=ADDR,3=ADDR]",
 		Short: "Serve a store to Kafka's clients",
 		Long: `Serve a store to Kafka's clients, making it if it is missing.
 
 Prints the address once clients can connect, and stops cleanly on SIGTERM or an
 interrupt. An address beyond loopback needs --users, --tls-client-ca or
---allow-unauthenticated. Every client that gets in may do anything.`,
+--allow-unauthenticated. Every client that gets in may do anything.
+
+With --node-id the store is a node of a cluster. Give every node the same
+--peers; the cluster forms once all of them have started.`,
 		Example: `  furrow serve -d data
   furrow serve -d data --listen :9093 --advertise log.example:9093 \
-      --tls-cert log.pem --tls-key log.key --users users.txt`,
+      --tls-cert log.pem --tls-key log.key --users users.txt
+  furrow serve -d node1 --listen 127.0.0.1:9091 --node-id 1 \
+      --peers 1=127.0.0.1:7001,2=127.0.0.1:7002,3=127.0.0.1:7003`,
 		Args: arguments(),
 	}
 	store := new(target)
 	cmd.Flags().StringVarP(&store.dir, "dir", "d", "", "the store's `DIR`")
 	cobra.CheckErr(cmd.MarkFlagDirname("dir"))
-	listener := addListenerFlags(cmd)
+	listener, node := addListenerFlags(cmd), addNodeFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		options, err := listener.load()
 		if err != nil {
 			return err
+		}
+		if nodeOptions, err := node.load(cmd); err != nil {
+			return err
+		} else if nodeOptions.NodeID != 0 {
+			return serveNode(cmd, store.dir, nodeOptions, options)
 		}
 		return store.with(cmd, creating, func(ctx context.Context, broker *furrow.Broker) error {
 			l, err := kafka.Listen(broker, options)

@@ -51,7 +51,7 @@ func (t *target) with(cmd *cobra.Command, mode access, use func(context.Context,
 }
 
 func (t *target) open(cmd *cobra.Command, mode access) (*furrow.Broker, error) {
-	logger := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: slog.LevelWarn}))
+	logger := newLogger(cmd)
 	switch {
 	case t.dir != "" && t.connection.brokers != "":
 		return nil, usagef("give -d DIR or -b HOST:PORT, not both")
@@ -68,6 +68,10 @@ func (t *target) open(cmd *cobra.Command, mode access) (*furrow.Broker, error) {
 		return nil, fmt.Errorf("there is no store at %q: 'furrow topic create' makes one", t.dir)
 	}
 	return furrow.Open(t.dir, furrow.Options{ReadOnly: mode == reading, Logger: logger})
+}
+
+func newLogger(cmd *cobra.Command) *slog.Logger {
+	return slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: slog.LevelWarn}))
 }
 
 // completeTopic offers the store's topics for the first argument.

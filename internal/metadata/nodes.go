@@ -130,6 +130,7 @@ func (d *draft) register(c *Register) error {
 		if p.Epoch == 0 {
 			return // never led, so there was nothing to lose
 		}
+		wasEligible := slices.Contains(p.Eligible, c.Node)
 		p.leave(c.Node)
 		copies := c.Held[t.ID]
 		switch {
@@ -142,6 +143,9 @@ func (d *draft) register(c *Register) error {
 		case stop == StopUnknown, stop == StopUnclean && t.Relaxed,
 			slices.ContainsFunc(p.Unsure, func(claim Claim) bool { return claim.Node == c.Node }):
 			p.doubt(c.Node, copies[index].Position)
+		}
+		if wasEligible {
+			p.reinstate(c.Node)
 		}
 	})
 	if newcomer {
@@ -158,7 +162,13 @@ func (d *draft) setLive(c *SetLive) error {
 	id := c.Session.Node
 	node.Live = c.Live
 	d.Nodes[id] = node
-	d.changeReplicasOf(id, func(_ *Topic, _ int, p *Partition) { p.leave(id) })
+	d.changeReplicasOf(id, func(_ *Topic, _ int, p *Partition) {
+		if c.Live {
+			p.reinstate(id)
+		} else {
+			p.leave(id)
+		}
+	})
 	return nil
 }
 

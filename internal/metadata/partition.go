@@ -72,6 +72,14 @@ func (p *Partition) leave(node int) {
 	}
 }
 
+// reinstate lets an eligible replica that is back count at once. It holds all
+// that is committed, and writes can wait for it where they would be refused.
+func (p *Partition) reinstate(node int) {
+	if slices.Contains(p.Eligible, node) {
+		p.join(node)
+	}
+}
+
 // forfeit stops counting on a replica's copy. The new epoch voids the progress
 // that the replica has reported, and any request to add it on that ground.
 func (p *Partition) forfeit(node int) {
@@ -122,10 +130,11 @@ func (p *Partition) stayersInSync() bool {
 // elect gives the partition to a replica that holds every committed message,
 // or leaves it without a leader until one is back.
 func (p *Partition) elect(live func(int) bool) {
+	sure := len(p.InSync)+len(p.Eligible) > 0
 	for _, candidates := range [][]int{p.InSync, p.Eligible, p.bestUnsure()} {
 		for _, node := range p.Replicas {
 			if slices.Contains(candidates, node) && live(node) {
-				if p.lead(node); len(p.InSync)+len(p.Eligible) == 0 {
+				if p.lead(node); !sure {
 					p.LossyEpoch = p.Epoch
 				}
 				p.join(node)

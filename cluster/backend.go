@@ -1,0 +1,58 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+
+	"github.com/furrow/furrow/internal/embedded"
+	"github.com/furrow/furrow/internal/kafkaclient"
+	"github.com/furrow/furrow/internal/kafkaserver"
+	"github.com/furrow/furrow/internal/node"
+	"github.com/furrow/furrow/internal/store"
+	"github.com/furrow/furrow/topic"
+)
+
+// backend is a client of the cluster that its node belongs to. Calls about
+// topics skip the client, which would blur their errors into Kafka's codes.
+type backend struct {
+	*kafkaclient.Backend
+	member *node.Node
+	local  *embedded.Backend
+}
+
+func (b *backend) Store() *store.Store { return b.local.Store() }
+
+// KafkaServer lets kafka.Listen attach to the server that the peers use.
+func (b *backend) KafkaServer() *kafkaserver.Server { return b.member.KafkaServer() }
+
+func (b *backend) Health() error { return errors.Join(b.member.Health(), b.local.Health()) }
+
+func (b *backend) Close() error {
+	return errors.Join(b.Backend.Close(), b.member.Close(), b.local.Close())
+}
+
+func (b *backend) Topics(ctx context.Context) ([]string, error) { return b.member.Topics(ctx) }
+
+func (b *backend) TopicConfig(ctx context.Context, name string) (topic.Config, error) {
+	return b.member.TopicConfig(ctx, name)
+}
+
+func (b *backend) CreateTopic(ctx context.Context, name string, config topic.Config) error {
+	return b.member.CreateTopic(ctx, name, config, false)
+}
+
+func (b *backend) AlterTopic(ctx context.Context, name string, change func(*topic.Config)) error {
+	err := b.member.AlterTopic(ctx, name, func(config *topic.Config) error { change(config); return nil }, false)
+	if err == nil {
+		b.Changed(ctx, name)
+	}
+	return err
+}
+
+func (b *backend) DeleteTopic(ctx context.Context, name string) error {
+	err := b.member.DeleteTopic(ctx, name)
+	if err == nil {
+		b.Changed(ctx, name)
+	}
+	return err
+}

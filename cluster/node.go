@@ -1,0 +1,94 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+
+	"github.com/furrow/furrow"
+	"github.com/furrow/furrow/internal/brokers"
+	"github.com/furrow/furrow/internal/embedded"
+	"github.com/furrow/furrow/internal/kafkaclient"
+	"github.com/furrow/furrow/internal/node"
+	"github.com/furrow/furrow/kafka"
+)
+
+// Node is this process's member of a cluster. It is safe for concurrent use.
+type Node struct {
+	member       *node.Node
+	broker       *furrow.Broker
+	kafkaAddress string
+}
+
+// Start opens the store in dir, making it if need be, and starts a node on it.
+// It does not wait for the other nodes: [Node.Ready] does, and so does a first
+// call such as EnsureTopic. ctx bounds only this call.
+//
+// These are refused with [furrow.ErrConflict], and change nothing: a directory
+// of another node or another cluster, a node id that is in use, a peer list that
+// disagrees with the stored one, and a store with topics of its own that comes to
+// an existing cluster. If no peer is up to say so, the refusal comes later, from
+// [Node.Err].
+func Start(ctx context.Context, dir string, options Options) (*Node, error) {
+	config, err := options.forNode()
+	if err != nil {
+		return nil, err
+	}
+	store, err := brokers.OpenStore(nil, dir, options.Store)
+	if err != nil {
+		return nil, err
+	}
+	local := embedded.New(store)
+	member, err := node.Open(ctx, store, local.Coordinator(), config)
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("node %d: %w", options.NodeID, err), local.Close())
+	}
+	client, err := kafkaclient.New(kafkaclient.Options{Seeds: []string{member.Address()}, Dial: member.DialKafka, Logger: store.Logger()})
+	if err != nil {
+		return nil, errors.Join(err, member.Close(), local.Close())
+	}
+	n := &Node{member: member, broker: brokers.Wrap(&backend{client, member, local})}
+	if options.Kafka != nil {
+		listener, err := kafka.Listen(n.broker, *options.Kafka)
+		if err != nil {
+			return nil, errors.Join(err, n.Close())
+		}
+		n.kafkaAddress = reachable(listener.AdvertisedAddr(), member.Address())
+	}
+	member.Start(n.kafkaAddress)
+	return n, nil
+}
+
+// reachable gives a listener on all interfaces the host by which peers know it.
+func reachable(address, peerAddress string) string {
+	host, port, _ := net.SplitHostPort(address)
+	if !net.ParseIP(host).IsUnspecified() {
+		return address
+	}
+	host, _, _ = net.SplitHostPort(peerAddress)
+	return net.JoinHostPort(host, port)
+}
+
+// Broker returns the whole cluster as one broker. Closing it closes the node.
+// Its Health says why the node is out of service, while it is.
+func (n *Node) Broker() *furrow.Broker { return n.broker }
+
+// KafkaAddress returns the address that Kafka's clients are told to use, or ""
+// without [Options.Kafka].
+func (n *Node) KafkaAddress() string { return n.kafkaAddress }
+
+// Ready waits until the node is in service and knows a controller. If ctx ends
+// first, the error says what it was waiting for.
+func (n *Node) Ready(ctx context.Context) error { return n.member.Ready(ctx) }
+
+// Done is closed when the node has stopped, by [Node.Close] or because the
+// cluster has refused it for good. It must still be closed.
+func (n *Node) Done() <-chan struct{} { return n.member.Done() }
+
+// Err says why [Node.Done] is closed, and is nil until then.
+func (n *Node) Err() error { return n.member.Err() }
+
+// Close flushes the broker's producers, hands the node's partitions to other
+// nodes, and closes the store. It is safe to call more than once.
+func (n *Node) Close() error { return n.broker.Close() }

@@ -1,0 +1,167 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/furrow/furrow"
+	"github.com/furrow/furrow/cluster"
+)
+
+func clusterCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "cluster",
+		Short: "Show a cluster's status, and add or replace its nodes",
+		Example: `  furrow cluster status -b 127.0.0.1:9091
+  furrow cluster add -b 127.0.0.1:9091 4=127.0.0.1:7004`,
+	}
+	cmd.AddCommand(
+		clusterStatusCommand(),
+		clusterNodeCommand("add", "Make room for a node", cluster.AddNode,
+			"Start the node next, with the longer --peers. It takes its share of replicas\nand leaders from the others."),
+		clusterNodeCommand("replace", "Give a node that is down a new address", cluster.ReplaceNode,
+			"Start its replacement there next, with the same --node-id and the new --peers.\nA replacement at the old address needs no command."),
+		clusterForceLeaderCommand(),
+	)
+	return cmd
+}
+
+func clusterStatusCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "status -b HOST:PORT",
+		Short: "Show the controller, the nodes, and each partition's leader, in-sync set and lag",
+		Example: `  furrow cluster status -b 127.0.0.1:9091
+  furrow cluster status -b 127.0.0.1:9091,127.0.0.1:9092 --json`,
+		Args: arguments(),
+	}
+	target := addTarget(cmd)
+	asJSON := cmd.Flags().Bool("json", false, "print a JSON object")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		return withCluster(cmd, target, func(ctx context.Context, broker *furrow.Broker) error {
+			status, err := cluster.Describe(ctx, broker)
+			switch {
+			case err != nil:
+				return err
+			case *asJSON:
+				return printJSON(cmd.OutOrStdout(), status)
+			}
+			return printStatus(cmd.OutOrStdout(), status)
+		})
+	}
+	return cmd
+}
+
+func clusterNodeCommand(name, short string, change func(context.Context, *furrow.Broker, int, string) error, next string) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     name + " -b HOST:PORT ID=ADDR",
+		Short:   short,
+		Long:    short + ". ADDR is where its peers reach it.\n\n" + next,
+		Example: "  furrow cluster " + name + " -b 127.0.0.1:9091 4=127.0.0.1:7004",
+		Args:    arguments("ID=ADDR"),
+	}
+	target := addTarget(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		id, address, err := parsePeer(args[0])
+		if err != nil {
+			return usageError{err}
+		}
+		return withCluster(cmd, target, func(ctx context.Context, broker *furrow.Broker) error {
+			return change(ctx, broker, id, address)
+		})
+	}
+	return cmd
+}
+
+func clusterForceLeaderCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "force-leader -b HOST:PORT TOPIC PARTITION NODE_ID",
+		Short: "Give a partition without a leader to a replica that may lack messages",
+		Long: `Give a partition that has no leader to a live replica.
+
+Committed messages that the replica lacks are lost for good, and their offsets
+are used again. Use it only when every complete copy is gone.`,
+		Example: "  furrow cluster force-leader -b 127.0.0.1:9091 orders 0 3",
+		Args:    arguments("TOPIC", "PARTITION", "NODE_ID"),
+	}
+	target := addTarget(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		partition, err := atLeast(0)(args[1])
+		if err != nil {
+			return usagef("partition %q: %w", args[1], err)
+		}
+		id, err := atLeast(1)(args[2])
+		if err != nil {
+			return usagef("node id %q: %w", args[2], err)
+		}
+		return withCluster(cmd, target, func(ctx context.Context, broker *furrow.Broker) error {
+			return cluster.ForceLeader(ctx, broker, args[0], partition, id)
+		})
+	}
+	return cmd
+}
+
+func withCluster(cmd *cobra.Command, target *target, use func(context.Context, *furrow.Broker) error) error {
+	if !cmd.Flags().Changed("brokers") {
+		return usagef("name a running node with -b HOST:PORT")
+	}
+	return target.with(cmd, reading, use)
+}
+
+func printStatus(out io.Writer, status cluster.Status) error {
+	controller := "none: there is no quorum, or an election is under way"
+	if status.Controller != 0 {
+		controller = strconv.Itoa(status.Controller)
+	}
+	rows := newTable(out)
+	rows.row("cluster", status.Cluster)
+	rows.row("controller", controller)
+	rows.row()
+	rows.row("NODE", "STATE", "PEER ADDRESS", "CLIENT ADDRESS")
+	for _, node := range status.Nodes {
+		state := "down"
+		if node.Live && node.Voter {
+			state = "live"
+		} else if node.Live {
+			state = "joining"
+		}
+		rows.row(node.ID, state, node.PeerAddress, node.KafkaAddress)
+	}
+	rows.row()
+	rows.row("TOPIC", "PARTITION", "LEADER", "REPLICAS", "IN SYNC", "END", "LAG")
+	for _, p := range status.Partitions {
+		leader, end := "none", "?"
+		if p.Leader != 0 {
+			leader = strconv.Itoa(p.Leader)
+		}
+		if p.End >= 0 {
+			end = strconv.FormatInt(p.End, 10)
+		}
+		rows.row(p.Topic, p.Partition, leader, listNodes(p.Replicas), listNodes(p.InSync), end, listLags(p))
+	}
+	return rows.Flush()
+}
+
+func listNodes(ids []int) string {
+	if len(ids) == 0 {
+		return "none"
+	}
+	return strings.ReplaceAll(strings.Trim(fmt.Sprint(ids), "[]"), " ", ",")
+}
+
+// listLags gives NODE:OFFSETS for each follower.
+func listLags(p cluster.PartitionStatus) string {
+	var lags []string
+	for _, id := range p.Replicas {
+		if lag, known := p.Lag[id]; known {
+			lags = append(lags, fmt.Sprintf("%d:%d", id, lag))
+		} else if id != p.Leader {
+			lags = append(lags, fmt.Sprintf("%d:?", id))
+		}
+	}
+	return strings.Join(lags, " ")
+}

@@ -1,0 +1,158 @@
+package node
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"sync"
+
+	"github.com/furrow/furrow/fault"
+	"github.com/furrow/furrow/internal/coordinator"
+	"github.com/furrow/furrow/internal/kafkaserver"
+	"github.com/furrow/furrow/internal/metadata"
+	"github.com/furrow/furrow/internal/peer"
+	"github.com/furrow/furrow/topic"
+)
+
+// clients is the node as Kafka's protocol sees it. Its server answers the
+// node's own broker in process, those of its peers on the peer port, and
+// anyone else only if a listener is attached.
+type clients struct {
+	node   *Node
+	server *kafkaserver.Server
+	local  sync.WaitGroup // in-process connections
+}
+
+func newClients(n *Node, groups *coordinator.Coordinator) *clients {
+	c := &clients{node: n}
+	c.server = kafkaserver.New(kafkaserver.Config{Store: n.store, Coordinator: groups, Cluster: c})
+	return c
+}
+
+func (c *clients) close() {
+	c.server.Close()
+	c.local.Wait()
+}
+
+func (c *clients) servePeer(conn *peer.Conn) error {
+	stream, err := conn.Stream()
+	if err == nil {
+		c.server.ServeTrusted(stream)
+	}
+	return err
+}
+
+// DialKafka connects the node's own broker to the node with the given peer
+// address. The broker must be closed before the node.
+func (n *Node) DialKafka(ctx context.Context, _, address string) (net.Conn, error) {
+	// Before it has joined, the node would call every topic unknown.
+	if _, err := n.awaitView(ctx); err != nil {
+		return nil, &net.OpError{Op: "dial", Net: "tcp", Err: err}
+	}
+	if address == n.Address() {
+		near, far := net.Pipe()
+		n.clients.local.Go(func() { n.clients.server.ServeTrusted(far) })
+		return near, nil
+	}
+	conn, err := n.dial(ctx, address, peer.PurposeKafka, request{})
+	if err != nil {
+		// Only a network error tells the client that another try may work.
+		return nil, &net.OpError{Op: "dial", Net: "tcp", Err: err}
+	}
+	return conn.Stream()
+}
+
+// state is empty for a node that has never joined.
+func (c *clients) state() *metadata.State {
+	if view := c.node.View(); view != nil {
+		return view.State
+	}
+	return &metadata.State{}
+}
+
+func (c *clients) ID() string { return c.node.cluster() }
+
+// Nodes lists this node also while it is out of service, and names it as the
+// controller if there is none, so that clients have someone to tell them why.
+func (c *clients) Nodes() (live []kafkaserver.Node, controller int32) {
+	n, state := c.node, c.state()
+	var leader uint64
+	if view := n.View(); view != nil {
+		leader = view.Controller
+	}
+	controller = int32(n.config.ID)
+	for _, id := range state.NodeIDs() {
+		if node := state.Nodes[id]; node.Live && id != n.config.ID {
+			live = append(live, kafkaserver.Node{ID: int32(id), Address: node.ClientAddress, TrustedAddress: node.PeerAddress})
+			if node.Incarnation == leader && node.ClientAddress != "" {
+				controller = int32(id)
+			}
+		}
+	}
+	self := kafkaserver.Node{ID: int32(n.config.ID), TrustedAddress: n.Address()}
+	if address := n.clientAddress.Load(); address != nil {
+		self.Address = *address
+	}
+	return append(live, self), controller
+}
+
+func (c *clients) TopicNames() []string { return c.state().TopicNames() }
+
+func (c *clients) Topic(name string) (kafkaserver.Topic, bool) {
+	t := c.state().Topics[name]
+	if t == nil {
+		return kafkaserver.Topic{}, false
+	}
+	placements := make([]kafkaserver.Placement, len(t.Partitions))
+	for i := range t.Partitions {
+		p := &t.Partitions[i]
+		placements[i] = kafkaserver.Placement{Leader: -1, Epoch: p.Epoch, Replicas: narrow(p.Replicas), InSync: narrow(p.InSync)}
+		if p.Leader != metadata.NoNode {
+			placements[i].Leader = int32(p.Leader)
+		}
+	}
+	return kafkaserver.Topic{ID: t.ID, Config: &t.Config, Partitions: placements}, true
+}
+
+func (c *clients) Coordinator(string) (int32, bool) {
+	t := c.state().Topics[coordinator.OffsetsTopic]
+	if t == nil {
+		return 0, false
+	}
+	return int32(t.Partitions[0].Leader), t.Partitions[0].Leader != metadata.NoNode
+}
+
+// requireQuorum gives up long before a client would, so that the client hears
+// the reason and does not just time out.
+func (c *clients) requireQuorum(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, 3*c.node.config.FailureTimeout)
+	defer cancel()
+	if _, _, err := c.node.refresh(ctx); err != nil {
+		return fmt.Errorf("%w: %w", fault.ErrNotStored, err)
+	}
+	return nil
+}
+
+func (c *clients) CreateTopic(ctx context.Context, name string, config topic.Config, validateOnly bool) error {
+	if err := c.requireQuorum(ctx); err != nil {
+		return err
+	}
+	return c.node.CreateTopic(ctx, name, config, validateOnly)
+}
+
+func (c *clients) AlterTopic(ctx context.Context, name string, change func(*topic.Config) error, validateOnly bool) error {
+	if err := c.requireQuorum(ctx); err != nil {
+		return err
+	}
+	return c.node.AlterTopic(ctx, name, change, validateOnly)
+}
+
+func (c *clients) DeleteTopic(ctx context.Context, name string) error {
+	if err := c.requireQuorum(ctx); err != nil {
+		return err
+	}
+	return c.node.DeleteTopic(ctx, name)
+}
+
+// KafkaServer returns the server to which a public listener can be attached.
+func (n *Node) KafkaServer() *kafkaserver.Server { return n.clients.server }

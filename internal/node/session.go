@@ -1,0 +1,214 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/furrow/furrow/fault"
+	"github.com/furrow/furrow/internal/consensus"
+	"github.com/furrow/furrow/internal/metadata"
+	"github.com/furrow/furrow/internal/mirror"
+	"github.com/furrow/furrow/internal/peer"
+	"github.com/furrow/furrow/internal/replica"
+)
+
+// session is a node's time in service. One goroutine runs it, and never waits
+// for the cluster there: requests go out as errands.
+type session struct {
+	node   *Node
+	id     metadata.Session
+	group  *consensus.Group
+	engine *mirror.Engine
+	ended  chan struct{}
+	ctx    context.Context
+	// rebuilds has the copies that the engine wants to empty, and may not yet.
+	rebuilds sync.Map // of metadata.Ref
+
+	// The loop owns the rest.
+	view     *consensus.View
+	topics   map[string]*localTopic // by id
+	retryAt  time.Time              // when to try again what failed; zero if nothing did
+	tickedAt time.Time
+	stalled  time.Time // when this loop last ran late
+	errands  sync.WaitGroup
+	busy     [errandKinds]bool
+	returned chan func()
+}
+
+// errand is a kind of request, of which one at a time is under way.
+type errand int
+
+const (
+	errandInSync errand = iota
+	errandHandOver
+	errandForfeit
+	errandLive
+	errandKinds
+)
+
+// runSession returns nil if the node should register again.
+func (n *Node) runSession(ctx context.Context, group *consensus.Group) error {
+	index, err := n.register(ctx, group)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	s := &session{
+		node: n, id: metadata.Session{Node: n.config.ID, Index: index}, group: group, ctx: ctx,
+		ended: make(chan struct{}), topics: map[string]*localTopic{}, returned: make(chan func(), errandKinds),
+	}
+	s.engine = mirror.New(n.store, mirror.Options{
+		Node: int32(n.config.ID), Heartbeat: n.config.FailureTimeout / 6, Dial: s.dialLeader, BeforeDiscard: s.beforeDiscard,
+	})
+	n.setObstacle(nil)
+	n.session.Store(s)
+	n.logger.Info("the node is in service", "cluster", group.View().Cluster)
+	defer func() {
+		cancel()
+		s.errands.Wait()
+		n.session.Store(nil)
+		s.engine.Close()
+		close(s.ended)
+	}()
+	return s.run()
+}
+
+// register tells the cluster what this node holds, and may have lost.
+func (n *Node) register(ctx context.Context, group *consensus.Group) (uint64, error) {
+	id, state := n.config.ID, group.View().State
+	if err := n.checkOwnTopics(state); err != nil {
+		return 0, err
+	}
+	before := n.record.get()
+	if err := errors.Join(n.store.SetManaged(true), n.record.update(func(r *record) {
+		if r.Store == "" && state.Nodes[id].Session == 0 && !n.hasData.Load() {
+			r.Stop = metadata.StopClean // a new store has nothing to lose
+		}
+		r.Cluster, r.Node, r.Store, r.Registering = state.Cluster, id, n.store.ID(), true
+	}), group.Campaign(ctx)); err != nil {
+		return 0, err
+	}
+	command := metadata.Register{
+		Node: id, Incarnation: group.Incarnation(), ClientAddress: *n.clientAddress.Load(),
+		Stop: before.Stop, Reconciled: before.Reconciled, Held: n.copies(),
+	}
+	for {
+		attempt := command
+		if attempt.After = group.View().Nodes[id].Session; attempt.After > before.Session && !before.Registering {
+			attempt.Stop = metadata.StopUnknown // the directory is an old copy
+		}
+		index, err := group.Propose(ctx, metadata.Command{Register: &attempt})
+		switch {
+		case err == nil:
+			err = n.record.update(func(r *record) { r.Session, r.Registering, r.Stop = index, false, metadata.StopUnclean })
+			n.record.vouched = err == nil
+			return index, err
+		case errors.Is(err, fault.ErrConflict):
+		case errors.Is(err, fault.ErrOutcomeUnknown) && ctx.Err() == nil && !errors.Is(err, fault.ErrClosed):
+			// The view now shows whether it was applied; either way, ask again.
+		default:
+			return 0, err
+		}
+	}
+}
+
+func (n *Node) copies() map[string][]metadata.Copy {
+	held := map[string][]metadata.Copy{}
+	for _, t := range n.store.Topics() {
+		for _, p := range t.Partitions() {
+			held[t.ID()] = append(held[t.ID()], metadata.Copy{Position: position(p), Damaged: p.Damage() != nil})
+		}
+	}
+	return held
+}
+
+// position skips the epochs that a follower has heard of and holds nothing from.
+func position(p *replica.Partition) metadata.Position {
+	at := metadata.Position{End: p.End()}
+	for _, epoch := range p.Epochs() {
+		if epoch.Start < at.End {
+			at.Epoch = epoch.Epoch
+		}
+	}
+	return at
+}
+
+func (s *session) run() error {
+	n := s.node
+	ticker := time.NewTicker(2 * n.tick())
+	defer ticker.Stop()
+	for then := func() {}; ; {
+		changed := n.changes.next()
+		if view := s.group.View(); view.Nodes[s.id.Node].Session != s.id.Index {
+			return nil
+		} else if err := s.reconcile(view); err != nil {
+			return err
+		}
+		then()
+		then = func() {}
+		select {
+		case <-changed:
+		case then = <-s.returned:
+		case <-ticker.C:
+			then = s.tick
+		case <-n.stopping:
+			s.leave()
+			return fault.ErrClosed
+		case <-s.ctx.Done():
+			return s.ctx.Err()
+		}
+	}
+}
+
+func (s *session) tick() {
+	now := time.Now()
+	if now.Sub(s.tickedAt) > s.node.config.FailureTimeout/2 {
+		s.stalled = now
+	}
+	s.tickedAt = now
+	s.reportHealth()
+	s.reviewInSync(now)
+	s.reviewCopies(now)
+}
+
+// send runs a request beside the loop. The loop then calls after, once it has
+// acted on the metadata that shows the outcome.
+func (s *session) send(kind errand, request func() error, after func(error)) {
+	s.busy[kind] = true
+	s.errands.Go(func() {
+		err := request()
+		s.returned <- func() {
+			s.busy[kind] = false
+			after(err)
+		}
+	})
+}
+
+func (s *session) propose(ctx context.Context, command metadata.Command) error {
+	_, err := s.group.Propose(ctx, command)
+	return err
+}
+
+// reportHealth puts a node that was taken for dead back in service, and takes
+// out one whose disk has failed. A full disk is no reason: it still serves reads.
+func (s *session) reportHealth() {
+	err := s.node.store.Failure()
+	fit := err == nil || errors.Is(err, fault.ErrFull)
+	if fit {
+		s.node.setObstacle(nil)
+	} else {
+		s.node.setObstacle(fmt.Errorf("the store has failed: %w", err))
+	}
+	if !s.busy[errandLive] && fit != s.view.Nodes[s.id.Node].Live {
+		command := metadata.Command{SetLive: &metadata.SetLive{Session: s.id, Live: fit}}
+		s.send(errandLive, func() error { return s.propose(s.ctx, command) }, func(error) {})
+	}
+}
+
+func (s *session) dialLeader(ctx context.Context, leader int32) (*peer.Conn, error) {
+	address := s.group.View().Nodes[int(leader)].PeerAddress
+	return s.node.dial(ctx, address, peer.PurposeFetch, request{Incarnation: s.group.Incarnation()})
+}
