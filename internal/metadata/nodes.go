@@ -103,7 +103,7 @@ func (d *draft) admit(c *Admit) error {
 	if node.Incarnation != c.Replaces || c.Incarnation == 0 || d.NodeOf(c.Incarnation) != NoNode {
 		return fmt.Errorf("%w: node id %d is in use: another process has just joined under it", fault.ErrConflict, c.Node)
 	}
-	node.Incarnation, node.Session, node.Live = c.Incarnation, 0, false
+	node.Incarnation, node.Session, node.Live, node.Reborn = c.Incarnation, 0, false, true
 	d.Nodes[c.Node] = node
 	d.changeReplicasOf(c.Node, func(_ *Topic, _ int, p *Partition) { p.leave(c.Node) })
 	return nil
@@ -121,8 +121,8 @@ func (d *draft) register(c *Register) error {
 		return fmt.Errorf("%w: node %d has registered meanwhile", fault.ErrConflict, c.Node)
 	}
 	newcomer, stop := node.Newcomer, c.Stop
-	if node.Session == 0 {
-		stop = StopUnknown // a new incarnation cannot speak for the last
+	if node.Reborn {
+		stop, node.Reborn = StopUnknown, false
 	}
 	node.Session, node.Live, node.Newcomer, node.ClientAddress = d.Index, true, false, c.ClientAddress
 	d.Nodes[c.Node] = node

@@ -54,6 +54,9 @@ type Node struct {
 	// Session is the index at which the node's latest process registered.
 	Session uint64 `json:"session,omitempty"`
 	Live    bool   `json:"live,omitempty"`
+	// Reborn marks a new incarnation that has yet to register. It cannot speak
+	// for what the last one stored.
+	Reborn bool `json:"reborn,omitempty"`
 	// Newcomer marks an added node that has yet to get its share of replicas.
 	Newcomer bool `json:"newcomer,omitempty"`
 }

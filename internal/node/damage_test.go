@@ -157,9 +157,10 @@ func TestAnOldCopyOfADirectoryDoesNotLead(t *testing.T) {
 		r.stop(replicas[1], replicas[0])
 
 		r.disks[replicas[0]] = old
-		r.start(replicas...)
+		r.start(replicas[:2]...)
 		require.NoError(t, r.node(replicas[0]).Ready(r.context(time.Minute)))
 		require.NotEqual(t, replicas[0], r.placement("t", 0).Leader)
+		r.start(replicas[2])
 		r.requireIntact(h)
 	})
 }

@@ -84,8 +84,8 @@ func (n *Node) register(ctx context.Context, group *consensus.Group) (uint64, er
 	}
 	before := n.record.get()
 	if err := errors.Join(n.store.SetManaged(true), n.record.update(func(r *record) {
-		if r.Store == "" && state.Nodes[id].Session == 0 && !n.hasData.Load() {
-			r.Stop = metadata.StopClean // a new store has nothing to lose
+		if r.Store == "" && state.Nodes[id].Session == 0 {
+			r.Stop = metadata.StopClean // there has been no session in which to lose anything
 		}
 		r.Cluster, r.Node, r.Store, r.Registering = state.Cluster, id, n.store.ID(), true
 	}), group.Campaign(ctx)); err != nil {
@@ -93,7 +93,7 @@ func (n *Node) register(ctx context.Context, group *consensus.Group) (uint64, er
 	}
 	command := metadata.Register{
 		Node: id, Incarnation: group.Incarnation(), ClientAddress: *n.clientAddress.Load(),
-		Stop: before.Stop, Reconciled: before.Reconciled, Held: n.copies(),
+		Stop: n.record.get().Stop, Reconciled: before.Reconciled, Held: n.copies(),
 	}
 	for {
 		attempt := command
