@@ -21,7 +21,7 @@ import (
 // Capabilities say what a broker offers beyond what any Kafka does. Where one is
 // missing, the suite checks for a clear refusal.
 type Capabilities struct {
-	// Embedded: conditional appends, named producers, and Compact on demand.
+	// Embedded: conditional appends, named producers, atomic writes, and Compact on demand.
 	Embedded bool
 	// Furrow: the server is ours, with its own topic settings, formats 0 and 1,
 	// and its rule on names that differ only in case.
@@ -31,8 +31,8 @@ type Capabilities struct {
 // Run runs every case on a new, empty broker from open. It closes the broker.
 func Run(t *testing.T, open func(t *testing.T) *furrow.Broker, capabilities Capabilities) {
 	cases := map[string]func(*suite){}
-	for _, group := range []map[string]func(*suite){topicCases(), sendCases(), refusalCases(), retryCases(), readCases()} {
-		maps.Copy(cases, group)
+	for _, some := range []map[string]func(*suite){topicCases(), sendCases(), refusalCases(), retryCases(), readCases(), groupCases()} {
+		maps.Copy(cases, some)
 	}
 	for _, name := range slices.Sorted(maps.Keys(cases)) {
 		t.Run(name, func(t *testing.T) {
@@ -48,7 +48,7 @@ func Run(t *testing.T, open func(t *testing.T) *furrow.Broker, capabilities Capa
 
 const (
 	// caseTimeout only turns a hang into a failure.
-	caseTimeout = 30 * time.Second
+	caseTimeout = 20 * time.Second
 	// orders is the topic of most cases.
 	orders = "orders"
 )

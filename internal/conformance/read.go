@@ -108,8 +108,8 @@ func seek(s *suite) {
 func seekByTime(s *suite) {
 	p := s.start(topic.Config{Partitions: 1}, furrow.ProducerOptions{})
 	base := time.Now().Truncate(time.Second)
-	for _, seconds := range []time.Duration{10, 20, 20, 30} {
-		s.send(p, furrow.Message{Timestamp: base.Add(seconds * time.Second)})
+	for _, seconds := range []int{10, 20, 20, 30} {
+		s.send(p, furrow.Message{Timestamp: base.Add(time.Duration(seconds) * time.Second)})
 	}
 	c := s.consumer(furrow.ConsumerOptions{})
 	for at, want := range map[time.Time]int64{
