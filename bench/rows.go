@@ -142,7 +142,7 @@ func serviceRows() []row {
 		appendRow("W7", "append to a waiting reader's wake-up, no sync", 4, batched().with(func(w *workload) { w.perCall = 1 }),
 			embedded, jetStream, variant(jetStreamOverTCP)).by(eachAfresh(wakeReader)).asLatency(),
 		appendRow("W8", "one group, 4 members, a handler per message", 10, grouped,
-			jetStreamGroup, jetStreamFixedShares).by(eachAfresh(drainWithGroup)),
+			embedded, jetStreamGroup, jetStreamFixedShares).by(eachAfresh(drainWithGroup)),
 		appendRow("W9", "Kafka client on loopback: produce, durable", 1.5,
 			batched().with(func(w *workload) { w.durability, w.pipelined = durable, true }),
 			listening, kfakeBroker).peakingAt(500 * mib),

@@ -23,6 +23,7 @@ var scaleBenchmarks = []scaleBenchmark{
 	{"waiting", "1,000 consumers waiting at the end", waitingConsumers},
 	{"disturbed", "durable sends during a replay, a checkpoint and a compaction", disturbedSends},
 	{"cli", "furrow produce and furrow consume on short lines", commandLine},
+	{"soak", "retention, compaction and groups, for as long as -soak says", soak},
 }
 
 // A finding is one figure beside its target. One with no target is there to explain another.
