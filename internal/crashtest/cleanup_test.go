@@ -140,7 +140,7 @@ func TestRetentionOutlivesJumpsOfTheClock(t *testing.T) {
 		r.fill("timed", 0, 2)
 		r.fill("sized", 0, 5)
 		r.close()
-		carried = cut{r.disk, r.ledger, simfs.Call{}}
+		carried = r.now()
 	})
 	scenario(t, simfs.Options{}, store.Options{}, func(t *testing.T, r *rig) {
 		r.resume(carried)

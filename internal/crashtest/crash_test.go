@@ -24,7 +24,7 @@ func runSeeds(t *testing.T, failing bool, atLeast time.Duration) tally {
 	var trial trial
 	seed := *firstSeed
 	for began := time.Now(); seed == *firstSeed || time.Since(began) < atLeast; seed++ {
-		if err := runWorkload(t, &trial, run{seed, failing}); err != nil {
+		if err := runWorkload(t, &trial, seed, failing); err != nil {
 			t.Fatalf("%v\n\nto run it again: go test ./internal/crashtest -run %s -crash.seed %d", err, t.Name(), seed)
 		}
 	}

@@ -49,7 +49,7 @@ func TestDamagedIndexesAreRebuilt(t *testing.T) {
 			require.NoError(t, r.send("t", 0, message.Message{Value: r.value(900), Timestamp: began.Add(time.Duration(i) * time.Second)}))
 		}
 		r.close()
-		sound := cut{r.disk.KillCopy(), r.ledger, simfs.Call{}}
+		sound := r.now()
 		indexes := files(t, r.disk, storeDir, "index")
 		require.Len(t, indexes, 6)
 		for i, name := range indexes {
@@ -139,6 +139,34 @@ func TestMidLogDamageIsNamedAndNothingIsCut(t *testing.T) {
 		after, err := readFrom(r.partition("t", 0), end)
 		require.NoError(t, err)
 		assert.Len(t, after, int(12-end))
+	})
+}
+
+func TestRepairOfMidLogDamageKeepsTheRestAtItsOffsets(t *testing.T) {
+	withMidLogDamage(t, func(t *testing.T, r *rig, _ string, first, end int64) {
+		r.close()
+		options := store.Options{FS: r.disk}
+		found, err := store.Verify(t.Context(), storeDir, options, func(_, _ int64) {})
+		require.NoError(t, err)
+		require.Len(t, found.Damage, 1)
+		losses, err := store.Repair(t.Context(), storeDir, options)
+		require.NoError(t, err)
+		require.Len(t, losses, 1)
+		for _, damage := range []*fault.CorruptError{found.Damage[0], losses[0].Damage} {
+			assert.Equal(t, []int64{first, end}, []int64{damage.Start, damage.End})
+		}
+
+		r.cutPower(simfs.DropUnsynced)
+		r.store, err = r.openWith(false)
+		require.NoError(t, err)
+		records, err := readFrom(r.partition("t", 0), 0)
+		require.NoError(t, err)
+		require.Len(t, records, int(12-end+first))
+		for _, got := range records {
+			assert.Equal(t, r.ledger.topics["t"].partitions[0].histories[0][got.Offset].value, got.Value)
+		}
+		r.fill("t", 0, 1)
+		require.NoError(t, r.store.Health())
 	})
 }
 

@@ -14,7 +14,9 @@ import (
 	"github.com/furrow/furrow/fault"
 	"github.com/furrow/furrow/internal/batch"
 	"github.com/furrow/furrow/internal/replica"
+	"github.com/furrow/furrow/internal/simfs"
 	"github.com/furrow/furrow/internal/store"
+	"github.com/furrow/furrow/internal/vfs"
 	"github.com/furrow/furrow/message"
 	"github.com/furrow/furrow/topic"
 )
@@ -312,6 +314,21 @@ func (r *rig) writeMeta() {
 	if r.succeeded(r.store.WriteMeta(metaName, data)) {
 		r.note(func(l *ledger) { l.meta = []string{string(data)} })
 	}
+}
+
+// backUp checks that a backup, after a power cut, holds what the store does.
+func (r *rig) backUp() {
+	const dest = "/backup"
+	r.tell("back up")
+	synctest.Wait()
+	r.locked(func() { r.reading = true })
+	r.must(r.store.Backup(context.Background(), dest))
+	copied, err := store.Open(dest, store.Options{FS: r.disk.PowerCut(simfs.DropUnsynced), ReadOnly: true})
+	r.must(err)
+	defer copied.Close()
+	r.must(vfs.RemoveAll(r.disk, dest))
+	r.must(r.disk.SyncDir("/"))
+	r.check(copied, running)
 }
 
 // sleep lets background work run.

@@ -222,7 +222,7 @@ func appendValue(p *replica.Partition, value []byte) (*replica.Append, error) {
 // everyPowerCut checks many outcomes of losing power now.
 func (r *rig) everyPowerCut() {
 	synctest.Wait()
-	now := cut{r.disk.KillCopy(), r.ledger, simfs.Call{Op: "nothing"}}
+	now := r.now()
 	for seed := range uint64(20) {
 		twin := newRig(r.trial, now.disk, now.ledger, seed)
 		r.must(catch(func() {

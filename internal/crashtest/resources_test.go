@@ -34,7 +34,7 @@ func TestNoSpaceAtEachStep(t *testing.T) {
 	inEachMode(t, topic.Config{SegmentBytes: 200, Compact: true}, func(t *testing.T, r *rig) {
 		r.fill("t", 0, 1)
 		r.close()
-		start := cut{r.disk.KillCopy(), r.ledger, simfs.Call{}}
+		start := r.now()
 		for n, full := 1, true; full; n++ {
 			r.resume(start)
 			r.open()
@@ -195,7 +195,7 @@ func TestBytesOfAFailedSyncAreNotTrustedAfterARestart(t *testing.T) {
 		r.failCalls(failSyncsOf(""))
 		r.deliver(direct, r.compose("t", 0, r.messages(1)...), r.compose("t", 1, r.messages(1)...))
 		r.close()
-		stopped := cut{r.disk.KillCopy(), r.ledger, simfs.Call{}}
+		stopped := r.now()
 		for _, hook := range []simfs.Hook{nil, failSyncsOf("checkpoint")} {
 			r.failCalls(hook)
 			r.resume(stopped)

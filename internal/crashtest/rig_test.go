@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"path"
 	"strings"
 	"sync"
 	"testing"
@@ -16,6 +17,7 @@ import (
 	"github.com/furrow/furrow/internal/batch"
 	"github.com/furrow/furrow/internal/simfs"
 	"github.com/furrow/furrow/internal/store"
+	"github.com/furrow/furrow/internal/vfs"
 )
 
 const (
@@ -34,11 +36,8 @@ var namedProducer = batch.NamedProducerID("relay")
 type trial struct {
 	options store.Options
 	// skip, if set, picks the syncs that are taken out.
-	skip func(simfs.Call) bool
-	// skipped says that one has been. Before that few cuts are examined, only
-	// enough to reach the syncs of recovery.
-	skipped bool
-	sends   int64
+	skip  func(simfs.Call) bool
+	sends int64
 	tally
 }
 
@@ -59,6 +58,8 @@ type rig struct {
 	random *rand.Rand
 	disk   *simfs.FS
 	store  *store.Store // nil while closed
+	// nested says that the rig is examining another's cut.
+	nested bool
 	// fragile lets operations fail. Their outcome is still checked.
 	fragile bool
 
@@ -72,8 +73,10 @@ type rig struct {
 	hookRandom *rand.Rand
 	pending    []cut
 	cutVersion int64
-	stepCalls  int
-	reading    bool // the rig's own reads are neither cut nor failed
+	// suspectSteps is for how much longer a sync that was taken out is fresh.
+	suspectSteps int
+	stepCalls    int
+	reading      bool // the rig's own reads are neither cut nor failed
 }
 
 type violation struct{ error }
@@ -93,6 +96,13 @@ func catch(do func()) (err error) {
 	return nil
 }
 
+// newDisk returns a disk on which the store's parent directory exists.
+func newDisk(machine simfs.Options) *simfs.FS {
+	disk := simfs.New(machine)
+	_ = vfs.MkdirAll(disk, path.Dir(storeDir)) // nothing can fail yet
+	return disk
+}
+
 func newRig(t *trial, disk *simfs.FS, l *ledger, seed uint64) *rig {
 	r := &rig{trial: t, ledger: l, random: rand.New(rand.NewPCG(seed, 1)), hookRandom: rand.New(rand.NewPCG(seed, 2))}
 	r.mount(disk)
@@ -104,7 +114,7 @@ func newRig(t *trial, disk *simfs.FS, l *ledger, seed uint64) *rig {
 func scenario(t *testing.T, machine simfs.Options, options store.Options, script func(t *testing.T, r *rig)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		r := newRig(&trial{options: options}, simfs.New(machine), newLedger(), 1)
+		r := newRig(&trial{options: options}, newDisk(machine), newLedger(), 1)
 		defer r.abandon()
 		require.NoError(t, catch(func() { script(t, r) }))
 	})
@@ -164,7 +174,7 @@ func (r *rig) mount(disk *simfs.FS) {
 		}
 		r.capture(call)
 		if call.IsSync() && r.skip != nil && r.skip(call) {
-			r.skipped = true
+			r.suspectSteps = 3
 			return simfs.ErrSkip
 		}
 		if r.inject == nil {
@@ -223,18 +233,31 @@ func (r *rig) settle() []cut {
 	var cuts []cut
 	r.locked(func() {
 		if cuts, r.pending = r.pending, nil; r.cutOdds > 0 {
-			cuts = append(cuts, cut{r.disk.KillCopy(), r.ledger, simfs.Call{Op: "nothing"}})
+			cuts = append(cuts, r.now())
 		}
 	})
+	r.examineAll(cuts)
+	return cuts
+}
+
+func (r *rig) now() cut { return cut{r.disk.KillCopy(), r.ledger, simfs.Call{Op: "nothing"}} }
+
+// examineAll examines every cut, unless syncs are being taken out: the search
+// then spends its time on the steps that follow one.
+func (r *rig) examineAll(cuts []cut) {
+	all := r.skip == nil
+	r.locked(func() {
+		all = all || r.suspectSteps > 0
+		r.suspectSteps--
+	})
 	for _, c := range cuts {
-		if r.skip != nil && !r.skipped && r.random.IntN(20) > 0 {
+		if !all && r.random.IntN(50) > 0 {
 			continue
 		}
 		if err := catch(func() { r.examine(c) }); err != nil {
 			r.must(fmt.Errorf("cut before %v: %w", c.call, err))
 		}
 	}
-	return cuts
 }
 
 // examine crashes at a cut, and checks what comes back. It often goes on to
@@ -242,6 +265,7 @@ func (r *rig) settle() []cut {
 func (r *rig) examine(c cut) {
 	r.cuts++
 	twin := newRig(r.trial, c.disk, c.ledger, r.random.Uint64())
+	twin.nested = true
 	defer twin.abandon()
 	killed := twin.random.IntN(4) == 0
 	if killed {
@@ -253,7 +277,13 @@ func (r *rig) examine(c cut) {
 	if twin.random.IntN(8) == 0 {
 		twin.peek()
 	}
+	if killed && !r.nested {
+		// What a killed process left unsynced is at risk all through the recovery.
+		twin.cutOdds = 0.03
+	}
 	twin.open()
+	twin.cutNothing()
+	twin.examineAll(twin.pending)
 	if killed || twin.random.IntN(4) == 0 {
 		if twin.random.IntN(3) > 0 {
 			twin.probe()

@@ -12,7 +12,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -20,7 +19,7 @@ import (
 	"github.com/furrow/furrow/internal/simfs"
 )
 
-var syncSearch = flag.Duration("crash.syncs", 0, "take out every sync in turn, and search this long at most for each one's failure")
+var syncSearch = flag.Uint64("crash.syncs", 0, "take out every sync in turn, and search this many seeds for a loss; by default only a few are tried")
 
 // site is a place in the engine that syncs, with the kind of file that it syncs.
 // The workload can reach one function from two lines, so the line is part of it.
@@ -54,34 +53,52 @@ func siteOf(call simfs.Call) site {
 }
 
 // unneeded has the syncs whose removal loses nothing that Furrow promises, and why each is there.
-var unneeded = map[string]string{}
+var unneeded = map[string]string{
+	"segfile.Dir.SetAside DIR/topics/TOPIC/N/N.N.N.aside": tornOnly,
+	"segfile.Dir.SetAside DIR/topics/TOPIC/N":             tornOnly,
+	"store.Store.recover DIR/journal/N.N.aside":           tornOnly,
+	"store.Store.claim /data":                             "a new store syncs its parent again before it is complete",
+	"store.Store.syncCatalogue DIR/journal":               "recovery makes a checkpoint of its own durable before it reuses anything",
+	"store.Store.syncCatalogue DIR/topics":                "a topic's folder is durable before its topic.json, and one that comes back holds no topic",
+}
 
-// findSites returns, for each site, the runs that reach it.
-func findSites(t *testing.T, seeds uint64) map[site][]run {
-	var mu sync.Mutex
-	sites := map[site][]run{}
+const tornOnly = "it keeps the copy of a torn write, which holds nothing that was promised"
+
+// attempt runs a drill or a workload.
+type attempt func(*testing.T, *trial) error
+
+// findSites returns, for each site, the attempts that reach it.
+func findSites(t *testing.T, seeds uint64) map[site][]attempt {
+	var attempts []attempt
+	if *syncSearch > 0 {
+		for _, name := range slices.Sorted(maps.Keys(drills)) {
+			attempts = append(attempts, func(t *testing.T, trial *trial) error { return runDrill(t, trial, name) })
+		}
+	}
 	for seed := range seeds {
 		for _, failing := range []bool{false, true} {
-			this := run{*firstSeed + seed, failing}
-			require.NoError(t, runWorkload(t, &trial{skip: func(call simfs.Call) bool {
-				mu.Lock()
-				defer mu.Unlock()
-				if s := siteOf(call); !slices.Contains(sites[s], this) {
-					sites[s] = append(sites[s], this)
-				}
-				return false
-			}}, this))
+			attempts = append(attempts, func(t *testing.T, trial *trial) error { return runWorkload(t, trial, *firstSeed+seed, failing) })
+		}
+	}
+	sites := map[site][]attempt{}
+	for _, try := range attempts {
+		var reached sync.Map
+		require.NoError(t, try(t, &trial{skip: func(call simfs.Call) bool {
+			reached.Store(siteOf(call), true)
+			return false
+		}}))
+		for key := range reached.Range {
+			s, _ := key.(site)
+			sites[s] = append(sites[s], try)
 		}
 	}
 	return sites
 }
 
 // takeOut skips every sync of a site, and returns the first violation that follows.
-func takeOut(t *testing.T, s site, runs []run, limit time.Duration) error {
-	began := time.Now()
-	for _, run := range runs {
-		err := runWorkload(t, &trial{skip: func(call simfs.Call) bool { return siteOf(call) == s }}, run)
-		if err != nil || time.Since(began) > limit {
+func takeOut(t *testing.T, s site, attempts []attempt) error {
+	for _, try := range attempts {
+		if err := try(t, &trial{skip: func(call simfs.Call) bool { return siteOf(call) == s }}); err != nil {
 			return err
 		}
 	}
@@ -90,23 +107,20 @@ func takeOut(t *testing.T, s site, runs []run, limit time.Duration) error {
 
 func TestTakingOutASyncIsCaught(t *testing.T) {
 	defer debug.SetGCPercent(debug.SetGCPercent(1000))
-	seeds := uint64(2)
-	if *syncSearch > 0 {
-		seeds = 100
-	}
-	sites := findSites(t, seeds)
+	sites := findSites(t, max(*syncSearch, 1))
 	tried := 0
 	for _, s := range slices.SortedFunc(maps.Keys(sites), func(a, b site) int { return strings.Compare(fmt.Sprint(a), fmt.Sprint(b)) }) {
-		if *syncSearch == 0 && !strings.HasPrefix(s.name, "journal.Journal.Sync ") && !strings.HasPrefix(s.name, "store.checkpoint.write ") {
+		if *syncSearch == 0 && !strings.HasPrefix(s.name, "journal.Journal.Sync ") && !strings.HasPrefix(s.name, "seglog.manifest.write ") {
 			continue
 		}
 		tried++
 		t.Run(strings.NewReplacer(" ", ":", "/", ".").Replace(s.name), func(t *testing.T) {
 			if reason, found := unneeded[s.name]; found {
+				require.NoError(t, takeOut(t, s, sites[s][:min(len(sites[s]), 16)]), "the sync is needed after all")
 				t.Log("not needed:", reason)
 				return
 			}
-			err := takeOut(t, s, sites[s], max(*syncSearch, 10*time.Second))
+			err := takeOut(t, s, sites[s])
 			require.Error(t, err, "nothing was lost without the sync at line %d, in %d runs", s.line, len(sites[s]))
 			first, _, _ := strings.Cut(err.Error(), "\n")
 			t.Log("caught:", first)

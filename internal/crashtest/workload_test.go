@@ -34,15 +34,8 @@ var topicNames = []string{"a", "b", "c", "__internal"}
 
 func pick[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
 
-// run names a workload.
-type run struct {
-	seed    uint64
-	failing bool
-}
-
 // runWorkload returns the first broken promise.
-func runWorkload(t *testing.T, trial *trial, which run) (err error) {
-	seed, failing := which.seed, which.failing
+func runWorkload(t *testing.T, trial *trial, seed uint64, failing bool) (err error) {
 	synctest.Test(t, func(*testing.T) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		trial.options = store.Options{
@@ -54,7 +47,7 @@ func runWorkload(t *testing.T, trial *trial, which run) (err error) {
 			w.weights = append(w.weights, s.weight*pick(random, 0, 1, 1, 1, 3)+1)
 		}
 		// Where a failed sync also evicts, only the journal can keep a promise.
-		disk := simfs.New(simfs.Options{Windows: random.IntN(2) == 0, EvictOnFailedSync: w.durableOnly && random.IntN(2) == 0})
+		disk := newDisk(simfs.Options{Windows: random.IntN(2) == 0, EvictOnFailedSync: w.durableOnly && random.IntN(2) == 0})
 		w.rig = newRig(trial, disk, newLedger(), seed)
 		defer w.abandon()
 		err = catch(w.run)
@@ -66,8 +59,6 @@ func runWorkload(t *testing.T, trial *trial, which run) (err error) {
 }
 
 func (w *workload) run() {
-	w.must(w.disk.Mkdir("/data"))
-	w.must(w.disk.SyncDir("/"))
 	if w.cutEveryCall(); w.failing {
 		w.locked(func() { w.cutOdds = 0.03 })
 	}
@@ -142,6 +133,11 @@ var steps = []struct {
 	{15, (*workload).createOrDelete},
 	{10, func(w *workload, name string) { w.alter(name, w.changeSetting) }},
 	{5, func(w *workload, _ string) { w.writeMeta() }},
+	{3, func(w *workload, _ string) {
+		if !w.failing && w.skip == nil {
+			w.backUp()
+		}
+	}},
 	{10, func(w *workload, _ string) { w.close() }},
 	{5, func(w *workload, _ string) {
 		if !w.failing {
