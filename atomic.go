@@ -14,6 +14,7 @@ const (
 	// maxAtomicBytes counts atomicOverheadBytes for each message, beside its size.
 	maxAtomicBytes      = 64 << 20
 	atomicOverheadBytes = 128
+	atomicBlockBytes    = 1 << 20
 )
 
 // AtomicWrite collects messages for any topics and partitions, to be stored all
@@ -26,7 +27,7 @@ type AtomicWrite struct {
 	records []Record
 	// chosen says for each record whether its partition has been given.
 	chosen    []bool
-	bytes     []byte // the records' keys and values
+	bytes     []byte // the block that takes the next key or value
 	sizeBytes int
 }
 
@@ -55,6 +56,10 @@ func (w *AtomicWrite) add(name string, partition int, chosen bool, m Message) {
 func (w *AtomicWrite) keep(data []byte) []byte {
 	if len(data) == 0 {
 		return slices.Clone(data)
+	}
+	if len(data) > cap(w.bytes)-len(w.bytes) {
+		// Earlier records point into the old block, so there is nothing to copy.
+		w.bytes = make([]byte, 0, max(len(data), min(2*cap(w.bytes), atomicBlockBytes)))
 	}
 	w.bytes = append(w.bytes, data...)
 	return slices.Clip(w.bytes[len(w.bytes)-len(data):])
