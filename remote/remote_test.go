@@ -234,6 +234,13 @@ func TestReadingStopsAtAnEndThatCompactionHasEmptied(t *testing.T) {
 		return assert.NoError(t, p.local.Compact(t.Context(), "orders")) && len(readAll(t, p.local)) == 1
 	}, 10*time.Second, 2*time.Millisecond)
 	assert.Equal(t, []string{"kept"}, readAll(t, p.remote))
+
+	m := join(t, p.remote)
+	next(t, m)
+	require.NoError(t, m.Commit(t.Context()))
+	described, err := p.remote.DescribeGroup(t.Context(), "billing")
+	require.NoError(t, err)
+	assert.Zero(t, described.Lag())
 }
 
 func TestTLSAndLogin(t *testing.T) {

@@ -1,0 +1,89 @@
+package remote_test
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/furrow/furrow"
+	"github.com/furrow/furrow/group"
+	"github.com/furrow/furrow/kafka"
+	"github.com/furrow/furrow/message"
+	"github.com/furrow/furrow/remote"
+	"github.com/furrow/furrow/topic"
+)
+
+func billing() furrow.GroupOptions {
+	return furrow.GroupOptions{Group: "billing", Topics: []string{"orders"}}
+}
+
+func join(t *testing.T, b *furrow.Broker) *furrow.Member {
+	t.Helper()
+	m, err := b.JoinGroup(t.Context(), billing())
+	require.NoError(t, err)
+	return m
+}
+
+func next(t *testing.T, m *furrow.Member) furrow.Record {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
+	defer cancel()
+	records := make([]furrow.Record, 1)
+	_, err := m.Poll(ctx, records)
+	require.NoError(t, err)
+	return records[0]
+}
+
+func TestAGroupMovesBetweenEmbeddedAndRemoteMembers(t *testing.T) {
+	p := newPair(t, topic.Config{}, remote.Options{})
+	for i, sides := range [][2]*furrow.Broker{{p.local, p.remote}, {p.remote, p.local}, {p.local, p.remote}} {
+		require.NoError(t, p.send(t, "x"))
+		m := join(t, sides[0])
+		assert.Equal(t, int64(i), next(t, m).Offset)
+		_, err := sides[1].JoinGroup(t.Context(), billing())
+		assert.ErrorIs(t, err, furrow.ErrConflict)
+		require.NoError(t, m.Commit(t.Context()))
+		require.NoError(t, m.Close())
+	}
+}
+
+func TestAMemberReadsABacklogLargerThanItsBuffer(t *testing.T) {
+	const count = 3000 // of 16 KiB, against 32 MiB
+	p := newPair(t, topic.Config{Compression: message.CompressionSnappy}, remote.Options{})
+	producer, err := p.local.NewProducer("orders", furrow.ProducerOptions{})
+	require.NoError(t, err)
+	m := furrow.Message{Value: make([]byte, 16<<10)}
+	for range count {
+		require.NoError(t, producer.SendAsync(t.Context(), m, nil))
+	}
+	require.NoError(t, producer.Close())
+	member := join(t, p.remote)
+	for offset := range int64(count) {
+		require.Equal(t, offset, next(t, member).Offset)
+	}
+}
+
+func TestAMemberOutlivesARestartAndItsTopic(t *testing.T) {
+	p := newPair(t, topic.Config{}, remote.Options{})
+	m := join(t, p.remote)
+	require.NoError(t, p.send(t, "a"))
+	next(t, m)
+	require.NoError(t, m.Commit(t.Context()))
+
+	require.NoError(t, p.listener.Close())
+	listen(t, p.local, kafka.Options{Address: p.listener.Addr()})
+	require.NoError(t, p.send(t, "b"))
+	assert.Equal(t, "b", string(next(t, m).Value))
+
+	require.NoError(t, p.remote.DeleteTopic(t.Context(), "orders"))
+	require.NoError(t, p.remote.CreateTopic(t.Context(), "orders", topic.Config{}))
+	var err error
+	p.producer, err = p.remote.NewProducer("orders", furrow.ProducerOptions{})
+	require.NoError(t, err)
+	require.NoError(t, p.send(t, "new"))
+	assert.Equal(t, "new", string(next(t, m).Value))
+	assert.Equal(t, []group.Offset{{Topic: "orders", Offset: 1}}, m.Positions())
+}
