@@ -2,7 +2,10 @@ package batch
 
 import "iter"
 
-// All yields the batches of a run that is already known to be well formed.
+// First returns the first batch of a run that is known to be well formed.
+func First(data []byte) Batch { return data[:PrefixBytes+Batch(data).int32At(8)] }
+
+// All yields the batches of such a run.
 func All(data []byte) iter.Seq[Batch] {
 	return func(yield func(Batch) bool) {
 		for len(data) > 0 {

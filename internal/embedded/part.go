@@ -57,7 +57,9 @@ func (b *Backend) newPart(p *replica.Partition, config *topic.Config) *part {
 	if config.Compression != message.CompressionNone {
 		pt.batchBytes = compressedBatchBytes
 	}
-	pt.encoder.Reset(pt.encoding, 0, time.Now())
+	now := time.Now()
+	pt.append.NowMillis = now.UnixMilli()
+	pt.encoder.Reset(pt.encoding, 0, now)
 	return pt
 }
 

@@ -28,6 +28,9 @@ type Append struct {
 	Copy  bool
 	Epoch int32
 
+	// NowMillis, if set, is the time, and saves a quick append reading the clock.
+	NowMillis int64
+
 	// The write took the offsets [First, Next), in Epoch.
 	First, Next  int64
 	AppendMillis int64 // the messages' log-append time, or -1
@@ -194,8 +197,9 @@ func (p *Partition) prepareOwn(a *Append, end, nowMillis int64) (err error) {
 
 // observe takes in the producer state of an append that is in the log.
 func (p *Partition) observe(data []byte, nowMillis int64) {
-	for b := range batch.All(data) {
-		if b.ProducerID() >= 0 {
+	for len(data) > 0 {
+		b := batch.First(data)
+		if data = data[len(b):]; b.ProducerID() >= 0 {
 			p.state.producers.observe(b, p.state.sequence, nowMillis)
 		}
 	}
@@ -207,7 +211,10 @@ func (p *Partition) tryDirect(a *Append) bool {
 	if !p.Config().Relaxed {
 		return false
 	}
-	nowMillis := time.Now().UnixMilli()
+	nowMillis := a.NowMillis
+	if nowMillis == 0 {
+		nowMillis = time.Now().UnixMilli()
+	}
 	p.mu.Lock()
 	done := p.appendDirect(a, nowMillis)
 	p.mu.Unlock()

@@ -123,6 +123,12 @@ func (s *Segment) Meta() Meta {
 	return s.meta
 }
 
+// End returns the fields of Meta that only appends change. It is the appender's
+// call, and so needs no lock.
+func (s *Segment) End() (next, sizeBytes, firstAppendMillis int64) {
+	return s.meta.Next, s.meta.SizeBytes, s.meta.FirstAppendMillis
+}
+
 // TailBytes returns how many bytes are held in memory.
 func (s *Segment) TailBytes() int64 {
 	s.mu.Lock()
@@ -185,7 +191,9 @@ func (s *Segment) account(data []byte, gaps bool, nowMillis int64) {
 	m := &s.meta
 	s.touch(nowMillis)
 	m.Gaps = m.Gaps || gaps
-	for b := range batch.All(data) {
+	for len(data) > 0 {
+		b := batch.First(data)
+		data = data[len(b):]
 		if s.index != nil && s.index.coveredBytes == m.SizeBytes {
 			s.index.add(b)
 		}

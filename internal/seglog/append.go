@@ -33,15 +33,16 @@ type Place struct {
 // Prepare returns the place of the next append, which has the given size and
 // ends at the offset next. It starts a segment if need be, and does no I/O.
 func (l *Log) Prepare(limits Limits, sizeBytes int, next, nowMillis int64) (at Place, rolled bool) {
-	m := l.active.Meta()
+	end, position, firstMillis := l.active.End()
+	base := l.active.Base()
 	// A clock that was set back ages a segment too, or it might never roll.
-	ageMillis := max(nowMillis-m.FirstAppendMillis, m.FirstAppendMillis-nowMillis)
-	if m.SizeBytes > 0 && (m.SizeBytes+int64(sizeBytes) > limits.SegmentBytes ||
-		ageMillis >= limits.SegmentAgeMillis || next-m.Base > math.MaxInt32) {
-		l.RollAt(m.Next)
-		return Place{Base: m.Next, Offset: m.Next}, true
+	ageMillis := max(nowMillis-firstMillis, firstMillis-nowMillis)
+	if position > 0 && (position+int64(sizeBytes) > limits.SegmentBytes ||
+		ageMillis >= limits.SegmentAgeMillis || next-base > math.MaxInt32) {
+		l.RollAt(end)
+		return Place{Base: end, Offset: end}, true
 	}
-	return Place{Base: m.Base, Position: m.SizeBytes, Offset: m.Next}, false
+	return Place{Base: base, Position: position, Offset: end}, false
 }
 
 // RollAt makes the segment at base the one that takes appends. A base beyond

@@ -58,7 +58,10 @@ func (l *Log) Segments() []*segfile.Segment { return *l.segments.Load() }
 func (l *Log) Start() int64 { return l.start.Load() }
 
 // End returns the offset after the last append. It is the appender's call.
-func (l *Log) End() int64 { return l.active.Meta().Next }
+func (l *Log) End() int64 {
+	next, _, _ := l.active.End()
+	return next
+}
 
 // SizeBytes returns the size of the segments, and how much of it is not in
 // their files yet.
