@@ -57,6 +57,8 @@ var (
 	// ErrNotEnoughReplicas is a write that waits for all replicas while fewer
 	// than the topic's minimum are in sync.
 	ErrNotEnoughReplicas = fault.ErrNotEnoughReplicas
+	// ErrNoQuorum is a change to a cluster while most of its nodes are out of reach.
+	ErrNoQuorum = fault.ErrNoQuorum
 )
 
 // RangeError is an offset that a partition does not hold, with the range that it does.

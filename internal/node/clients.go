@@ -20,7 +20,7 @@ import (
 type clients struct {
 	node   *Node
 	server *kafkaserver.Server
-	local  sync.WaitGroup // in-process connections
+	local  sync.WaitGroup // serves and watches the own broker's connections
 }
 
 func newClients(n *Node, groups *coordinator.Coordinator) *clients {
@@ -54,12 +54,60 @@ func (n *Node) DialKafka(ctx context.Context, _, address string) (net.Conn, erro
 		n.clients.local.Go(func() { n.clients.server.ServeTrusted(far) })
 		return near, nil
 	}
-	conn, err := n.dial(ctx, address, peer.PurposeKafka, request{})
+	conn, err := n.dialWhileLive(ctx, address)
 	if err != nil {
 		// Only a network error tells the client that another try may work.
 		return nil, &net.OpError{Op: "dial", Net: "tcp", Err: err}
 	}
-	return conn.Stream()
+	return conn, nil
+}
+
+// dialWhileLive returns a connection that ends once its node is declared down.
+// A machine that vanishes closes nothing, and the client would otherwise wait out
+// its own timeouts before it looked for the new leader.
+func (n *Node) dialWhileLive(ctx context.Context, address string) (net.Conn, error) {
+	isDown := func() bool {
+		view := n.View()
+		for _, node := range view.Nodes {
+			if node.PeerAddress == address {
+				return !node.Live && view.Controller != 0
+			}
+		}
+		return true
+	}
+	life, end := context.WithCancel(n.ctx)
+	n.clients.local.Go(func() {
+		n.await(life, isDown)
+		end()
+	})
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(life, cancel)()
+	conn, err := n.dial(ctx, address, peer.PurposeKafka, request{})
+	if err != nil {
+		if life.Err() != nil {
+			err = fmt.Errorf("the node at %s is down", address)
+		}
+		end()
+		return nil, err
+	}
+	context.AfterFunc(life, conn.Close)
+	stream, err := conn.Stream()
+	if err != nil {
+		end()
+		return nil, err
+	}
+	return watchedConn{stream, end}, nil
+}
+
+type watchedConn struct {
+	net.Conn
+	end context.CancelFunc
+}
+
+func (c watchedConn) Close() error {
+	defer c.end()
+	return c.Conn.Close()
 }
 
 // state is empty for a node that has never joined.
