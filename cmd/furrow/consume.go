@@ -26,6 +26,7 @@ const (
 type consumeFlags struct {
 	partition int
 	from      furrow.Start
+	group     string
 	max       int64
 	follow    bool
 	jsonl     bool
@@ -38,11 +39,15 @@ func consumeCommand() *cobra.Command {
 		Long: `Print a topic's messages, a value per line, and stop at the end unless --follow.
 
 Order holds within a partition. This works while another process writes to the
-store. Use --jsonl for keys, headers and values that hold line ends.`,
+store. Use --jsonl for keys, headers and values that hold line ends.
+
+With --group it commits, and so needs the store to itself, or -b. --from then
+counts only if the group has never read the topic.`,
 		Example: `  furrow consume -d data orders
   furrow consume -d data orders --partition 2 --from 1500 --max 10 --jsonl
   furrow consume -d data orders --from 2026-03-01T12:00:00Z
-  furrow consume -d data orders --from latest --follow`,
+  furrow consume -d data orders --from latest --follow
+  furrow consume -d data orders --group billing`,
 		Args: arguments("TOPIC"),
 	}
 	target := addTarget(cmd)
@@ -50,13 +55,21 @@ store. Use --jsonl for keys, headers and values that hold line ends.`,
 	addFlag(cmd, &flags.partition, "partition", atLeast(0), "read only partition `N`")
 	addFlag(cmd, &flags.from, "from", parseStart,
 		"start each partition at `WHERE`: earliest (the default), latest, an offset, a time, or an age such as 90m", "earliest", "latest")
+	cmd.Flags().StringVar(&flags.group, "group", "", "go on from where the group `NAME` stopped, and commit what is printed")
 	addFlag(cmd, &flags.max, "max", atLeast[int64](0), "stop after `N` messages")
 	cmd.Flags().BoolVarP(&flags.follow, "follow", "f", false, "wait for new messages until interrupted")
 	cmd.Flags().BoolVar(&flags.jsonl, "jsonl", false, "print each whole record as a JSON line")
 	cmd.ValidArgsFunction = target.completeTopic
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return target.with(cmd, reading, func(ctx context.Context, broker *furrow.Broker) error {
-			return consume(ctx, broker, args[0], flags)
+		mode, run := reading, consume
+		if cmd.Flags().Changed("group") {
+			if flags.partition != allPartitions {
+				return usagef("a group is given its partitions, so --group cannot go with --partition")
+			}
+			mode, run = writing, consumeInGroup
+		}
+		return target.with(cmd, mode, func(ctx context.Context, broker *furrow.Broker) error {
+			return run(ctx, broker, args[0], flags)
 		})
 	}
 	return cmd

@@ -40,6 +40,7 @@ func rootCommand() *cobra.Command {
 		topicCommand(),
 		produceCommand(),
 		consumeCommand(),
+		groupCommand(),
 		dumpCommand(),
 		importCommand(),
 		verifyCommand(),
