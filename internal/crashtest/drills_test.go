@@ -63,6 +63,18 @@ var drills = map[string]func(r *rig){
 		r.close()
 		r.useAndCut()
 	},
+	"a topic's deletion fails at its sync": func(r *rig) {
+		r.fill("t", 0, 1)
+		r.fragile = true
+		for range 2 {
+			r.failCalls(simfs.FailNth(1, func(call simfs.Call) bool { return call.Op == simfs.OpSyncDir }, simfs.ErrIO))
+			r.deleteTopic("t")
+		}
+		r.everyPowerCut()
+		r.heal()
+		r.create("t", topic.Config{})
+		r.everyPowerCut()
+	},
 	"the first change after a close": func(r *rig) {
 		r.reopen()
 		r.killAtEveryCall(func() { r.fill("t", 0, 1) }, r.everyPowerCut)

@@ -55,7 +55,8 @@ func (r *rig) create(name string, config topic.Config) {
 	r.must(err)
 	r.tell("create %s %s", name, describe(config))
 	r.note(func(l *ledger) {
-		if l.topics[name] == nil {
+		// A deleted topic frees its name only once that is durable.
+		if old := l.topics[name]; old == nil || old.id != "" {
 			l.topics[name] = &topicLedger{optional: true}
 		}
 		l.topics[name].allow(config)

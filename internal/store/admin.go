@@ -209,39 +209,57 @@ func (s *Store) saveTopic(t *Topic) error {
 // DeleteTopic durably deletes a topic, sound or damaged. Files that cannot be
 // removed yet go later.
 func (s *Store) DeleteTopic(name string) error {
+	return s.change(func(c *catalogue) error { return s.deleteTopic(c, name) })
+}
+
+// finishDelete tries again for a topic whose deletion could not be synced.
+func (s *Store) finishDelete(t *Topic) error {
 	return s.change(func(c *catalogue) error {
-		t, err := c.topic(name)
-		if errors.Is(err, fault.ErrUnknownTopic) {
-			return err
+		if c.byName[t.name] != t {
+			return nil
 		}
-		if err := s.space.withReserve(func() error { return s.markDeleted(name) }); err != nil {
-			return err
-		}
-		// From here on the topic is gone, even if a power cut may yet bring it back.
-		err = s.fs.SyncDir(topicPath(s.dir, name))
-		if t != nil {
-			t.close(fmt.Errorf("%w %q: it has been deleted", fault.ErrUnknownTopic, name))
-		}
-		if err != nil {
-			return fmt.Errorf("%w: %w", fault.ErrOutcomeUnknown, err)
-		}
-		next := c.clone()
-		next.remove(name)
-		next.remains = append(next.remains, name)
-		s.report("remove deleted topics", s.removeRemains(next, name))
-		s.catalogue.Store(next)
-		s.checkpointer.SetIn(checkpointDelay)
-		return nil
+		return s.deleteTopic(c, t.name)
 	})
+}
+
+func (s *Store) deleteTopic(c *catalogue, name string) error {
+	t, err := c.topic(name)
+	if errors.Is(err, fault.ErrUnknownTopic) {
+		return err
+	}
+	if err := s.space.withReserve(func() error { return s.markDeleted(name) }); err != nil {
+		return err
+	}
+	// From here on the topic is gone, even if a power cut may yet bring it back.
+	err = s.fs.SyncDir(topicPath(s.dir, name))
+	if t != nil {
+		t.close(fmt.Errorf("%w %q: it has been deleted", fault.ErrUnknownTopic, name))
+	}
+	if err != nil {
+		return fmt.Errorf("%w: %w", fault.ErrOutcomeUnknown, err)
+	}
+	next := c.clone()
+	next.remove(name)
+	next.remains = append(next.remains, name)
+	s.report("remove deleted topics", s.removeRemains(next, name))
+	s.catalogue.Store(next)
+	s.checkpointer.SetIn(checkpointDelay)
+	return nil
 }
 
 func (s *Store) markDeleted(name string) error {
 	marker := topicPath(s.dir, name, deletedName)
 	err := s.fs.Rename(topicPath(s.dir, name, topicFileName), marker)
-	if errors.Is(err, fs.ErrNotExist) {
-		return vfs.WriteFile(s.fs, marker, nil)
+	if !errors.Is(err, fs.ErrNotExist) {
+		return err
 	}
-	return err
+	// A marker from an earlier try must keep its bytes: until the folder is
+	// synced, a power cut can make it topic.json again.
+	file, err := s.fs.Open(marker, vfs.Create)
+	if err != nil {
+		return err
+	}
+	return file.Close()
 }
 
 // removeRemains removes a folder that holds no topic, the mark of its deletion

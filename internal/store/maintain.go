@@ -35,6 +35,9 @@ func (s *Store) Maintain() error {
 	}
 	var err error
 	for _, t := range s.Topics() {
+		if errors.Is(t.Err(), fault.ErrUnknownTopic) {
+			err = cmp.Or(err, s.finishDelete(t))
+		}
 		for _, p := range t.Partitions() {
 			err = cmp.Or(err, unlessDeleted(s.retain(t, p)))
 		}
