@@ -14,6 +14,7 @@ const childVariable = "FURROW_BENCH_CHILD"
 // A child's job lasts until its standard input ends, so none outlives its parent.
 var childJobs = map[string]func(argument string) error{
 	"writer": appendUntilKilled,
+	"node":   serveNode,
 }
 
 type child struct {
@@ -45,3 +46,5 @@ func (c *child) kill() error {
 	_ = c.command.Wait() // reports the kill
 	return err
 }
+
+func (c *child) stop() error { return errors.Join(c.input.Close(), c.command.Wait()) }

@@ -150,7 +150,7 @@ func serviceRows() []row {
 			listening, kfakeBroker).peakingAt(500 * mib),
 		readRow("W9f", "Kafka client on loopback: fetch", 1.5, batched(), listening, kfakeBroker),
 		appendRow("W10", "3 replicas, acks -1, durable, 64 writers", 5, concurrent(1),
-			jetStreamCluster).by(appendToOneStore),
+			replicated, jetStreamCluster).by(appendToOneStore),
 	}
 }
 

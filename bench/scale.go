@@ -23,6 +23,7 @@ var scaleBenchmarks = []scaleBenchmark{
 	{"waiting", "1,000 consumers waiting at the end", waitingConsumers},
 	{"disturbed", "durable sends during a replay, a checkpoint and a compaction", disturbedSends},
 	{"cli", "furrow produce and furrow consume on short lines", commandLine},
+	{"failover", "the pause in writes when one of three node processes ends", failover},
 	{"soak", "retention, compaction and groups, for as long as -soak says", soak},
 }
 
