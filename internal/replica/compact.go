@@ -10,12 +10,12 @@ import (
 )
 
 // CompactionDue reports whether a compaction is worth its cost now. If not, next
-// is when one will be even without appends, or zero.
-func (p *Partition) CompactionDue(tombstoneTime time.Duration, now time.Time) (due bool, next time.Time) {
+// is when one will be even without appends, or zero. eager says that room is short.
+func (p *Partition) CompactionDue(tombstoneTime time.Duration, now time.Time, eager bool) (due bool, next time.Time) {
 	if p.Err() != nil || p.Damage() != nil {
 		return false, next
 	}
-	due, nextMillis := p.log().CompactionDue(p.HighWatermark(), tombstoneTime.Milliseconds(), now.UnixMilli())
+	due, nextMillis := p.log().CompactionDue(p.HighWatermark(), tombstoneTime.Milliseconds(), now.UnixMilli(), eager)
 	if nextMillis != 0 {
 		next = time.UnixMilli(nextMillis)
 	}
@@ -51,7 +51,7 @@ func (p *Partition) Compact(ctx context.Context, tombstoneTime time.Duration, al
 	compact := func() error {
 		unsure, err := log.Compact(ctx, seglog.Compaction{
 			Limit: limit, SegmentBytes: p.Config().Limits.SegmentBytes, MaxKeys: seglog.MaxCompactionKeys,
-			TombstoneMillis: tombstoneTime.Milliseconds(), NowMillis: time.Now().UnixMilli(),
+			MergeMillis: p.Config().MergeMillis, TombstoneMillis: tombstoneTime.Milliseconds(), NowMillis: time.Now().UnixMilli(),
 			Reserve: func(sizeBytes int64) func() { return host.Borrow(p, sizeBytes) },
 		})
 		if unsure {

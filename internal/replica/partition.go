@@ -22,6 +22,8 @@ import (
 // Config is a partition's settings. Every field must be set as it is meant.
 type Config struct {
 	Limits seglog.Limits
+	// MergeMillis is that of a [seglog.Compaction].
+	MergeMillis int64
 	// Relaxed acknowledges an append once the operating system has it. It is
 	// then synced within SyncInterval, if that is set.
 	Relaxed       bool

@@ -16,7 +16,10 @@ type Compaction struct {
 	// Limit is the offset from which messages may yet be cut, and so replace none.
 	Limit int64
 	// SegmentBytes is how large neighbours may be together, to be merged.
-	SegmentBytes    int64
+	SegmentBytes int64
+	// MergeMillis, unless zero, is how far apart their appends may be. A merged
+	// segment expires only with its newest message.
+	MergeMillis     int64
 	TombstoneMillis int64
 	NowMillis       int64
 	MaxKeys         int
@@ -30,8 +33,8 @@ var errReshaped = errors.New("the log changed during its compaction")
 
 // CompactionDue reports whether the sealed segments below limit hold as much
 // new data as old, or tombstones that may go. If not, nextMillis is when
-// tombstones may go, or 0.
-func (l *Log) CompactionDue(limit, tombstoneMillis, nowMillis int64) (due bool, nextMillis int64) {
+// tombstones may go, or 0. If eager, any new data will do.
+func (l *Log) CompactionDue(limit, tombstoneMillis, nowMillis int64, eager bool) (due bool, nextMillis int64) {
 	sealed, c := l.compactable(limit)
 	clean := c.cleanBelow(math.MaxInt64)
 	var cleanBytes, dirtyBytes int64
@@ -48,7 +51,7 @@ func (l *Log) CompactionDue(limit, tombstoneMillis, nowMillis int64) (due bool, 
 			break
 		}
 	}
-	return dirtyBytes > 0 && dirtyBytes >= cleanBytes || nextMillis != 0 && nextMillis <= nowMillis, nextMillis
+	return dirtyBytes > 0 && (eager || dirtyBytes >= cleanBytes) || nextMillis != 0 && nextMillis <= nowMillis, nextMillis
 }
 
 // compactable returns the sealed, saved segments that end by limit.
@@ -112,7 +115,8 @@ func (p *compactionPass) run(ctx context.Context) (done bool, err error) {
 		count, sizeBytes := 1, sealed[0].Meta().SizeBytes
 		for ; count < len(sealed) && sealed[count].Base() < p.mapped; count++ {
 			m := sealed[count].Meta()
-			if sizeBytes+m.SizeBytes > p.SegmentBytes || m.Next-sealed[0].Base() > math.MaxInt32 {
+			if sizeBytes+m.SizeBytes > p.SegmentBytes || m.Next-sealed[0].Base() > math.MaxInt32 ||
+				p.MergeMillis > 0 && m.LastAppendMillis-sealed[0].Meta().FirstAppendMillis > p.MergeMillis {
 				break
 			}
 			sizeBytes += m.SizeBytes

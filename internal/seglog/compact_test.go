@@ -45,7 +45,7 @@ func TestCompactionWithFewerSlotsThanKeys(t *testing.T) {
 		require.NoError(t, l.Save(l.Snapshot(nil), ToManifest))
 
 		for _, nowMillis := range []int64{1000, 1099, 1100} {
-			due, _ := l.CompactionDue(l.End(), 100, nowMillis)
+			due, _ := l.CompactionDue(l.End(), 100, nowMillis, false)
 			require.Equal(t, nowMillis != 1099, due)
 			_, err := l.Compact(t.Context(), Compaction{
 				Limit: l.End(), SegmentBytes: limits.SegmentBytes, TombstoneMillis: 100, NowMillis: nowMillis, MaxKeys: 7,
@@ -61,7 +61,7 @@ func TestCompactionWithFewerSlotsThanKeys(t *testing.T) {
 			require.Equal(t, want, offsets(t, l))
 			require.Equal(t, nowMillis == 1100, l.TombstoneFloor() > 0)
 		}
-		due, next := l.CompactionDue(l.End(), 100, 9999)
+		due, next := l.CompactionDue(l.End(), 100, 9999, false)
 		require.False(t, due)
 		require.Zero(t, next)
 		require.NoError(t, files.Close())

@@ -62,27 +62,32 @@ func (s *Store) CreateTopicWithID(name, id string, config topic.Config) (t *Topi
 		if err := cmp.Or(c.checkFree(name), c.checkRoom(config.Partitions)); err != nil {
 			return err
 		}
-		next := c.clone()
-		for _, folder := range c.remains {
-			if strings.EqualFold(folder, name) {
-				if err := s.removeRemains(next, folder); err != nil {
-					return err
-				}
-			}
-		}
-		created := newTopic(name, topicFile{ID: cmp.Or(id, rand.Text()), Key: s.NewProducerID(), Config: config})
-		err := s.withRoom(name, func() error { return s.grow(created, &config) })
-		if err == nil {
-			next.add(created)
-			t = created
-		} else {
-			next.remains = append(next.remains, name)
-			_ = s.removeRemains(next, name) // maintenance tries again
-		}
-		s.catalogue.Store(next)
-		return err
+		return s.withinQuota(name, &config, config.Partitions, func() (err error) {
+			t, err = s.addTopic(c.clone(), name, id, config)
+			return err
+		})
 	})
 	return t, err
+}
+
+// addTopic makes a topic whose name is free, and publishes next with it.
+func (s *Store) addTopic(next *catalogue, name, id string, config topic.Config) (*Topic, error) {
+	for _, folder := range slices.Clone(next.remains) {
+		if strings.EqualFold(folder, name) {
+			if err := s.removeRemains(next, folder); err != nil {
+				return nil, err
+			}
+		}
+	}
+	defer s.catalogue.Store(next)
+	t := newTopic(name, topicFile{ID: cmp.Or(id, rand.Text()), Key: s.NewProducerID(), Config: config})
+	if err := s.withRoom(name, func() error { return s.grow(t, &config) }); err != nil {
+		next.remains = append(next.remains, name)
+		_ = s.removeRemains(next, name) // maintenance tries again
+		return nil, err
+	}
+	next.add(t)
+	return t, nil
 }
 
 // withRoom runs a change that takes disk space on behalf of a topic.
@@ -181,7 +186,9 @@ func (s *Store) AlterTopic(name string, alter func(*topic.Config)) error {
 			err = s.saveTopic(t)
 		}
 		if err == nil {
-			err = s.space.withReserve(func() error { return s.grow(t, &config) })
+			err = s.withinQuota(name, &config, config.Partitions-old.Partitions, func() error {
+				return s.space.withReserve(func() error { return s.grow(t, &config) })
+			})
 		}
 		s.configure(t, t.Config())
 		return err

@@ -1,7 +1,6 @@
 package store
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -30,14 +29,17 @@ type topicPoint struct {
 // empty. Appends go on; retention and compaction wait. The copy is a store of
 // its own, and not a replica. It opens only once it is complete.
 func (s *Store) Backup(ctx context.Context, dest string) error {
-	if err := cmp.Or(s.writable(), s.checkDestination(dest)); err != nil {
+	if err := s.writable(); err != nil {
 		return err
 	}
-	release, err := s.holdCompaction(ctx)
-	if err != nil {
+	return s.longTask(ctx, func(ctx context.Context) error { return s.backup(ctx, dest) })
+}
+
+func (s *Store) backup(ctx context.Context, dest string) error {
+	// Checked only now: a failure clears dest, which the backup before may have filled.
+	if err := s.checkDestination(dest); err != nil {
 		return err
 	}
-	defer release()
 	s.backups.Add(1)
 	defer s.maintainer.SetIn(0)
 	defer s.backups.Add(-1)

@@ -28,10 +28,12 @@ func (h host) Settled(p *replica.Partition, sizeBytes int) {
 }
 
 // Borrow is never refused: compaction is how a full store gets room back.
+// The quota always holds room for one segment, so only a larger copy is charged.
 func (h host) Borrow(p *replica.Partition, sizeBytes int64) (release func()) {
 	if h.options.QuotaBytes == 0 || p.Config().Privileged {
 		return func() {}
 	}
+	sizeBytes = max(sizeBytes-p.Config().Limits.SegmentBytes, 0)
 	h.space.usedBytes.Add(chargeBytes(sizeBytes))
 	h.space.pendingBytes.Add(chargeBytes(sizeBytes))
 	return func() {

@@ -43,6 +43,7 @@ func (s *Store) Maintain() error {
 		}
 	}
 	err = cmp.Or(err, s.catalogue.Load().tidy(), s.clearRemains())
+	s.recount()
 	if cramped := s.space.released.Load() && s.space.restoreReserve() != nil; cramped || err != nil {
 		s.maintainer.SetIn(maintenanceRetry)
 	}
@@ -114,16 +115,17 @@ func (s *Store) maintainInBackground() {
 }
 
 func (s *Store) compactInBackground() {
+	eager := s.space.refused.Swap(false)
 	var err error
 	for _, t := range s.Topics() {
 		if !t.Config().Compact {
 			continue
 		}
 		for _, p := range t.Partitions() {
-			due, next := p.CompactionDue(t.Config().TombstoneTime, time.Now())
+			due, next := p.CompactionDue(t.Config().TombstoneTime, time.Now(), eager)
 			if due {
 				err = cmp.Or(err, unlessDeleted(s.compact(s.ctx, t, p, false)))
-				_, next = p.CompactionDue(t.Config().TombstoneTime, time.Now())
+				_, next = p.CompactionDue(t.Config().TombstoneTime, time.Now(), false)
 			}
 			s.wakeAt(next)
 		}
@@ -149,27 +151,35 @@ func (s *Store) Compact(ctx context.Context, name string) error {
 	return err
 }
 
-func (s *Store) holdCompaction(ctx context.Context) (release func(), err error) {
+// longTask runs do as the only compaction or backup. Close cancels it and waits
+// for it, so that nothing is written once the directory's lock has been given up.
+func (s *Store) longTask(ctx context.Context, do func(context.Context) error) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(s.ctx, cancel)()
+	var err error
 	select {
 	case s.compacting <- struct{}{}:
-		return func() { <-s.compacting }, nil
+		defer func() { <-s.compacting }()
+		err = do(ctx)
 	case <-ctx.Done():
-		return nil, ctx.Err()
+		err = ctx.Err()
 	}
+	if s.ctx.Err() != nil && errors.Is(err, context.Canceled) {
+		return fault.ErrClosed
+	}
+	return err
 }
 
 // compact runs one compaction at a time in the store, which bounds its memory
 // and the disk space of its copies.
 func (s *Store) compact(ctx context.Context, t *Topic, p *replica.Partition, all bool) error {
-	release, err := s.holdCompaction(ctx)
-	if err != nil {
-		return err
-	}
-	defer release()
-	if !p.Config().Privileged {
-		if err := s.space.restoreReserve(); err != nil {
-			return err
+	return s.longTask(ctx, func(ctx context.Context) error {
+		if !p.Config().Privileged {
+			if err := s.space.restoreReserve(); err != nil {
+				return err
+			}
 		}
-	}
-	return p.Compact(ctx, t.Config().TombstoneTime, all)
+		return p.Compact(ctx, t.Config().TombstoneTime, all)
+	})
 }

@@ -13,11 +13,16 @@ import (
 	"github.com/furrow/furrow/internal/replica"
 	"github.com/furrow/furrow/internal/segfile"
 	"github.com/furrow/furrow/internal/vfs"
+	"github.com/furrow/furrow/topic"
 )
 
 const (
 	// partitionOverheadBytes is set aside for each partition's manifest and mark to grow.
 	partitionOverheadBytes = 256
+	// topicOverheadBytes is about the size of topic.json.
+	topicOverheadBytes = 1 << 10
+	// noTopic is a key that no topic has.
+	noTopic = -1
 	// recountInterval bounds how often a full quota makes the store list its files,
 	// unless the store itself has deleted some.
 	recountInterval = time.Second
@@ -30,6 +35,14 @@ type quota struct {
 	// pendingBytes is charged, but may not be in a log yet.
 	pendingBytes atomic.Int64
 	freed        atomic.Bool // something was deleted since the last count
+	refused      atomic.Bool // an append found no room since compaction last looked
+
+	// For a while the journal holds a second copy of each append, and each of its
+	// two files may overrun its size by all that waited for one sync. So since the
+	// last count it has overrun by no more than twice peakBytes, the most that was
+	// pending, nor than what was pending then, carriedBytes, and is newBytes since.
+	chargeMu                          sync.Mutex
+	peakBytes, carriedBytes, newBytes int64
 
 	countMu sync.Mutex
 	counted time.Time
@@ -39,41 +52,92 @@ type quota struct {
 // and of the manifest.
 func chargeBytes(sizeBytes int64) int64 { return sizeBytes + sizeBytes/32 }
 
-func (s *Store) chargeQuota(p *replica.Partition, sizeBytes int64) error {
-	q, limit := &s.space.quota, s.options.QuotaBytes
-	// For a while the journal holds a second copy, and may overrun its size by that.
-	try := func() bool {
-		q.pendingBytes.Add(chargeBytes(sizeBytes))
-		if q.usedBytes.Add(chargeBytes(sizeBytes))+sizeBytes <= limit {
-			return true
-		}
-		q.usedBytes.Add(-chargeBytes(sizeBytes))
-		q.pendingBytes.Add(-chargeBytes(sizeBytes))
-		return false
+// charge takes sizeBytes if they fit, or else says how many bytes are missing,
+// and whether a count might find them in its allowance for the journal.
+func (q *quota) charge(sizeBytes, limit int64) (missingBytes int64, doubtful bool) {
+	q.chargeMu.Lock()
+	defer q.chargeMu.Unlock()
+	charged := chargeBytes(sizeBytes)
+	peakBytes := max(q.peakBytes, q.pendingBytes.Load()+charged)
+	overrunBytes := min(2*peakBytes, q.carriedBytes+q.newBytes+charged)
+	if missingBytes = q.usedBytes.Load() + charged + overrunBytes - limit; missingBytes > 0 {
+		return missingBytes, q.newBytes > 0 && q.peakBytes > limit/64
 	}
-	if try() {
+	q.pendingBytes.Add(charged)
+	q.usedBytes.Add(charged)
+	q.peakBytes, q.newBytes = peakBytes, q.newBytes+charged
+	return 0, false
+}
+
+// chargeQuota is followed by settleQuota. It may make room at the cost of the
+// topic with the given key.
+func (s *Store) chargeQuota(key, sizeBytes int64) error {
+	q, limit := &s.space.quota, s.options.QuotaBytes
+	if missingBytes, _ := q.charge(sizeBytes, limit); missingBytes == 0 {
 		return nil
 	}
 	q.countMu.Lock()
 	defer q.countMu.Unlock()
-	for !try() {
-		if q.freed.Swap(false) || time.Since(q.counted).Abs() >= recountInterval || q.counted.IsZero() {
+	for {
+		missingBytes, doubtful := q.charge(sizeBytes, limit)
+		if missingBytes == 0 {
+			return nil
+		}
+		if q.freed.Swap(false) || doubtful || time.Since(q.counted).Abs() >= recountInterval || q.counted.IsZero() {
 			if err := s.countFiles(); err != nil {
 				return err
 			}
 			continue
 		}
-		t := s.catalogue.Load().byKey[p.Key()]
-		dropped, err := s.dropOldest(t, q.usedBytes.Load()+chargeBytes(sizeBytes)+sizeBytes-limit)
+		dropped, err := s.dropOldest(s.catalogue.Load().byKey[key], missingBytes)
 		if err != nil {
 			return err
 		}
 		if !dropped {
+			// Retention and compaction may have room to give, and nothing else
+			// would ask them while no append succeeds.
+			q.refused.Store(true)
+			s.maintainer.SetIn(maintenanceDelay)
 			return fmt.Errorf("%w: %d more bytes do not fit in the quota of %d, of which %d are used",
 				fault.ErrFull, sizeBytes, limit, q.usedBytes.Load())
 		}
 	}
-	return nil
+}
+
+// withinQuota runs a change that gives a topic the settings config, and adds
+// the given number of partitions. A change that adds none is never refused, as
+// it may be the way to get room back.
+func (s *Store) withinQuota(name string, config *topic.Config, added int, change func() error) error {
+	if s.options.QuotaBytes == 0 || internal(name) {
+		return change()
+	}
+	if added > 0 {
+		sizeBytes := topicOverheadBytes + int64(added)*partitionOverheadBytes
+		if err := s.chargeQuota(noTopic, sizeBytes); err != nil {
+			return fmt.Errorf("topic %q: %w", name, err)
+		}
+		defer s.settleQuota(sizeBytes)
+	}
+	err := change()
+	if config.Compact {
+		// The next count puts this right if the room was set aside already.
+		s.space.usedBytes.Add(chargeBytes(s.partitionConfig(name, config).Limits.SegmentBytes))
+		s.space.freed.Store(true)
+	}
+	return err
+}
+
+// recount keeps the figure in Stats close to the truth once files have gone.
+func (s *Store) recount() {
+	q := &s.space.quota
+	if s.options.QuotaBytes == 0 {
+		return
+	}
+	q.countMu.Lock()
+	defer q.countMu.Unlock()
+	if (q.freed.Swap(false) || q.counted.IsZero()) && s.countFiles() != nil {
+		q.freed.Store(true) // an append that needs the count reports why it fails
+	}
 }
 
 // settleQuota says that a charged append is in its log, or never will be.
@@ -83,9 +147,19 @@ func (s *Store) settleQuota(sizeBytes int64) { s.space.pendingBytes.Add(-chargeB
 // pending to memory to a file, are met again rather than missed.
 func (s *Store) countFiles() error {
 	q := &s.space.quota
-	before := q.usedBytes.Load()
-	total := q.pendingBytes.Load()
+	q.chargeMu.Lock()
+	before, total := q.usedBytes.Load(), q.pendingBytes.Load()
+	q.peakBytes, q.carriedBytes, q.newBytes = total, total, 0
+	q.chargeMu.Unlock()
 	c := s.catalogue.Load()
+	// Compaction copies one segment at a time, and is never refused the room.
+	var copyBytes int64
+	for _, t := range c.topics {
+		if t.Config().Compact && !internal(t.name) {
+			copyBytes = max(copyBytes, t.Partitions()[0].Config().Limits.SegmentBytes)
+		}
+	}
+	total += chargeBytes(copyBytes)
 	for p := range c.partitions {
 		if !p.Config().Privileged {
 			_, held := p.Log().SizeBytes()

@@ -137,5 +137,5 @@ func (sp *space) admit(p *replica.Partition, sizeBytes int64) error {
 	if s.options.QuotaBytes == 0 || p.Config().Privileged {
 		return nil
 	}
-	return s.chargeQuota(p, sizeBytes)
+	return s.chargeQuota(p.Key(), sizeBytes)
 }

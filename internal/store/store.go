@@ -64,7 +64,7 @@ type Store struct {
 	begun                                       atomic.Bool
 	checkpoints                                 atomic.Int64
 	checkpointer, maintainer, compactor, syncer *alarm.Alarm
-	compacting                                  chan struct{} // holds one while a compaction runs
+	compacting                                  chan struct{} // holds one while a compaction or a backup runs
 
 	view         view         // of a read-only store
 	backups      atomic.Int64 // under way
@@ -134,6 +134,7 @@ func (s *Store) Close() error {
 		s.cancel()
 		s.committer.Close()
 		s.workers.Wait()
+		s.compacting <- struct{}{} // for good
 		s.catalogueMu.Lock()
 		defer s.catalogueMu.Unlock()
 		if !s.ReadOnly() {

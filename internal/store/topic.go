@@ -90,13 +90,15 @@ func (s *Store) partitionConfig(name string, c *topic.Config) *replica.Config {
 	if quota := s.options.QuotaBytes; quota > 0 && !internal(name) {
 		segmentBytes = min(segmentBytes, max(quota/16/int64(c.Partitions), minDerivedSegmentBytes))
 	}
+	var mergeSpan time.Duration
 	if c.RetentionTime > 0 {
-		age = min(age, max(c.RetentionTime/4, time.Millisecond))
+		mergeSpan = max(c.RetentionTime/4, time.Millisecond)
+		age = min(age, mergeSpan)
 	}
 	config := &replica.Config{
 		Limits:  seglog.Limits{SegmentBytes: segmentBytes, SegmentAgeMillis: age.Milliseconds()},
 		Relaxed: c.Sync != topic.SyncAlways, LogAppendTime: c.LogAppendTime,
-		MinInSync: c.MinInSync, Privileged: internal(name),
+		MinInSync: c.MinInSync, Privileged: internal(name), MergeMillis: mergeSpan.Milliseconds(),
 	}
 	if c.Sync == topic.SyncInterval {
 		config.SyncInterval = c.SyncInterval

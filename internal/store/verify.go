@@ -53,18 +53,21 @@ func Verify(ctx context.Context, dir string, options Options, progress func(done
 }
 
 func (s *Store) verify(ctx context.Context, p *replica.Partition) (damage []*fault.CorruptError, messages int64, err error) {
-	for {
+	// The writer's deletes look like damage once. What is met twice is real.
+	for before := damage; ; before = damage {
 		if err := p.Err(); asDamage(err) != nil {
 			return []*fault.CorruptError{asDamage(err)}, 0, nil
 		} else if err != nil {
 			return nil, 0, unlessDeleted(err)
 		}
 		damage, messages, err = p.Log().Verify(ctx)
-		if len(damage) == 0 || !s.reloadIfReshaped(p) {
+		if len(damage) == 0 || slices.EqualFunc(before, damage, samePlace) || !s.reloadIfReshaped(p) {
 			return damage, messages, err
 		}
 	}
 }
+
+func samePlace(a, b *fault.CorruptError) bool { return a.File == b.File && a.Start == b.Start }
 
 func asDamage(err error) *fault.CorruptError {
 	damage, _ := errors.AsType[*fault.CorruptError](err)
