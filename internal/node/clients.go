@@ -149,7 +149,10 @@ func (c *clients) TopicNames() []string { return c.state().TopicNames() }
 func (c *clients) Topic(name string) (kafkaserver.Topic, bool) {
 	t := c.state().Topics[name]
 	if t == nil {
-		return kafkaserver.Topic{}, false
+		// A node that is out of touch cannot tell. It gives a topic with no
+		// partitions yet, which clients ask about again; an unknown one they
+		// would take for deleted.
+		return kafkaserver.Topic{Config: new(topic.Config)}, c.node.Health() != nil
 	}
 	placements := make([]kafkaserver.Placement, len(t.Partitions))
 	for i := range t.Partitions {

@@ -22,8 +22,8 @@ import (
 )
 
 var (
-	simulateFor = flag.Duration("simulate", 0, "run the simulation for this long, on one seed after another")
-	firstSeed   = flag.Uint64("seed", 1, "the simulation's first seed")
+	simulateFor = flag.Duration("simulation.time", 0, "run the simulation for this long, on one seed after another")
+	firstSeed   = flag.Uint64("simulation.seed", 1, "the simulation's first seed")
 )
 
 const (
@@ -44,7 +44,7 @@ func TestSimulatedFaultsLoseNothing(t *testing.T) {
 			require.NoError(t, err)
 			require.Positive(t, acknowledged)
 			messages += acknowledged
-		}), "run it again with -seed %d -logs", seed)
+		}), "run it again with -simulation.seed %d -logs", seed)
 	}
 	fmt.Printf("simulated %d seeds from %d on, with %d acknowledged messages\n", seeds, *firstSeed, messages)
 }
@@ -88,6 +88,10 @@ func simulate(t *testing.T, seed uint64, breakInSyncRule bool) (acknowledged int
 		if breakInSyncRule {
 			s.every(ctx, 0, 20*time.Millisecond, s.vouchForLaggards)
 		}
+		finishApplication := func() error { return nil }
+		if seed%4 < 2 && !breakInSyncRule {
+			finishApplication = s.startApplication(ctx)
+		}
 		s.heal()
 		for range faultsPerSeed {
 			s.strike()
@@ -97,7 +101,9 @@ func simulate(t *testing.T, seed uint64, breakInSyncRule bool) (acknowledged int
 		time.Sleep(time.Second)
 		stopClients()
 		s.clients.Wait()
+		applicationErr := finishApplication()
 		acknowledged, err = s.verdict()
+		err = errors.Join(err, applicationErr)
 	})
 	return acknowledged, err
 }
