@@ -26,6 +26,7 @@ type Member struct {
 	group        *state
 	id           string
 	topics       []string
+	start        startFunc
 	assignor     group.Assignor
 	assignorName string
 	changed      chan struct{}
@@ -50,7 +51,7 @@ func (c *Coordinator) Join(ctx context.Context, s Subscription) (*Member, error)
 	if err != nil {
 		return nil, err
 	}
-	m := &Member{coordinator: c, id: s.ID, topics: s.Topics, assignor: s.Assignor, assignorName: s.Assignor.Name(), changed: make(chan struct{}, 1)}
+	m := &Member{coordinator: c, id: s.ID, topics: s.Topics, start: s.Start, assignor: s.Assignor, assignorName: s.Assignor.Name(), changed: make(chan struct{}, 1)}
 	var starts *replica.Append
 	err = c.withGate(ctx, s.Group, alone, func(g *state) error {
 		m.group = g
@@ -60,7 +61,7 @@ func (c *Coordinator) Join(ctx context.Context, s Subscription) (*Member, error)
 		if err := c.admit(m); err != nil {
 			return err
 		}
-		if starts, err = c.rebalance(ctx, log, g, s.Start); err != nil {
+		if starts, err = c.rebalance(ctx, log, g, m); err != nil {
 			c.mu.Lock()
 			defer c.mu.Unlock()
 			g.remove(m, err) // it has no part in the plan, which stands

@@ -65,9 +65,29 @@ func (c *Coordinator) shapes(members []group.Member) map[string]shape {
 
 type startFunc = func(context.Context, group.Partition) (int64, error)
 
+// starts returns the joiner's rule for each topic that it alone subscribes to.
+func (m *Member) starts(members []group.Member) map[string]startFunc {
+	if m == nil {
+		return nil
+	}
+	starts := map[string]startFunc{}
+	for _, name := range m.topics {
+		starts[name] = m.start
+	}
+	for _, other := range members {
+		if other.ID != m.id {
+			for _, name := range other.Topics {
+				delete(starts, name)
+			}
+		}
+	}
+	return starts
+}
+
 // rebalance makes a new plan and begins to follow it. It needs the gate alone,
 // and changes no owner if it fails. It returns the write of any starting positions.
-func (c *Coordinator) rebalance(ctx context.Context, log *replica.Partition, g *state, start startFunc) (*replica.Append, error) {
+// joiner is the member that has just been added, or nil.
+func (c *Coordinator) rebalance(ctx context.Context, log *replica.Partition, g *state, joiner *Member) (*replica.Append, error) {
 	c.mu.Lock()
 	members, byID, first := g.describe(), maps.Clone(g.members), g.first()
 	c.mu.Unlock()
@@ -87,7 +107,7 @@ func (c *Coordinator) rebalance(ctx context.Context, log *replica.Partition, g *
 			}
 		}
 	}
-	written, err := c.storeStarts(ctx, log, g.name, next.topics, start)
+	written, err := c.storeStarts(ctx, log, g.name, next.topics, joiner.starts(members))
 	if err != nil {
 		return nil, err
 	}
@@ -143,9 +163,9 @@ func (c *Coordinator) positionsFor(log *replica.Partition, name string, topics m
 }
 
 // storeStarts gives the group a position in each partition where it has none.
-// start applies only to a topic that a joining member brings. Everything in a
+// starts apply only to a topic that the group has never read. Everything in a
 // partition that turns up later was written after the group began, and is read.
-func (c *Coordinator) storeStarts(ctx context.Context, log *replica.Partition, name string, topics map[string]shape, start startFunc) (*replica.Append, error) {
+func (c *Coordinator) storeStarts(ctx context.Context, log *replica.Partition, name string, topics map[string]shape, starts map[string]startFunc) (*replica.Append, error) {
 	var missing []group.Partition
 	known := map[string]bool{}
 	err := c.table.view(log, func(groups map[string]positions) {
@@ -167,7 +187,7 @@ func (c *Coordinator) storeStarts(ctx context.Context, log *replica.Partition, n
 		id := topics[p.Topic].id
 		at := position{topic: p.Topic, epoch: -1}
 		local, _ := c.local(p.Topic, id, p.Partition)
-		if start != nil && !known[p.Topic] {
+		if start := starts[p.Topic]; start != nil && !known[p.Topic] {
 			if at.offset, err = start(ctx, p); err != nil {
 				return nil, err
 			}
