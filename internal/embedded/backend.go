@@ -5,6 +5,7 @@ package embedded
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 
 	"github.com/furrow/furrow/fault"
 	"github.com/furrow/furrow/internal/backend"
@@ -19,7 +20,8 @@ type Backend struct {
 	store       *store.Store
 	coordinator *coordinator.Coordinator
 	// maxRoundBytes keeps one write small beside a quota, which would refuse it whole.
-	maxRoundBytes int
+	maxRoundBytes  int
+	abandonedBytes atomic.Int64
 	// The pools are not global, because a channel in a pooled value must not
 	// pass from one synctest bubble to another.
 	rounds, parts sync.Pool

@@ -2,6 +2,7 @@ package embedded
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/furrow/furrow/internal/backend"
 	"github.com/furrow/furrow/internal/batch"
@@ -15,6 +16,11 @@ const (
 	// its bound holds for empty messages and for many partitions too.
 	messageOverheadBytes = 24
 	partOverheadBytes    = 512
+
+	// maxAbandonedBytes bounds the rounds that wait for a sync after their
+	// senders' contexts have ended, each counted with abandonedOverheadBytes.
+	maxAbandonedBytes      = 64 << 20
+	abandonedOverheadBytes = 16 << 10
 )
 
 // round is one write to the store: a part for each partition that it touches,
@@ -96,10 +102,17 @@ func (w *writer) write(ctx context.Context, r *round) error {
 	w.finish(r)
 	if len(r.appends) > 0 && w.topic.Config().Sync == topic.SyncAlways && ctx.Done() != nil {
 		// A sync can stall, and cannot be interrupted: leave it to the store.
+		if w.backend.abandonedBytes.Load() >= maxAbandonedBytes {
+			for _, a := range r.appends {
+				a.Err = w.notStored(a.Partition.Index(), errStalled)
+			}
+			return nil
+		}
 		w.backend.store.Submit(r.signal, r.appends...)
 		select {
 		case <-r.stored:
 		case <-ctx.Done():
+			w.backend.abandon(r)
 			return ctx.Err()
 		}
 	} else {
@@ -109,6 +122,22 @@ func (w *writer) write(ctx context.Context, r *round) error {
 		r.awaitReplicas(ctx)
 	}
 	return nil
+}
+
+var errStalled = fmt.Errorf("the disk has stalled: %d MiB of sends that timed out still wait for it", maxAbandonedBytes>>20)
+
+// abandon counts a round for as long as the store has it. A caller who retries
+// after each timeout would otherwise fill the memory while a sync hangs.
+func (b *Backend) abandon(r *round) {
+	var sizeBytes int64 = abandonedOverheadBytes
+	for _, a := range r.appends {
+		sizeBytes += int64(len(a.Data))
+	}
+	b.abandonedBytes.Add(sizeBytes)
+	go func() {
+		<-r.stored
+		b.abandonedBytes.Add(-sizeBytes)
+	}()
 }
 
 // finish lists the appends of the parts that have something to store.
