@@ -95,7 +95,13 @@ func (b *Broker) AlterTopic(ctx context.Context, name string, change func(*topic
 	if change == nil {
 		return fmt.Errorf("%w: topic %q: the change is nil", ErrInvalid, name)
 	}
-	return b.backend.AlterTopic(ctx, name, change)
+	return b.backend.AlterTopic(ctx, name, func(config *topic.Config) {
+		interval := config.SyncInterval
+		// An interval that the change left alone says nothing of the mode it wants.
+		if change(config); config.Sync == topic.SyncDefault && config.SyncInterval == interval {
+			config.SyncInterval = 0
+		}
+	})
 }
 
 // DeleteTopic removes a topic and its messages. Its producers and consumers

@@ -77,7 +77,8 @@ type Config struct {
 	TombstoneTime time.Duration `json:"tombstoneTimeNanos"`
 
 	// Replicas is the number of copies of each partition, up to 64. The default
-	// is 1, or what the cluster chooses.
+	// is 1, or what the cluster chooses. A store that is not replicated refuses
+	// more than 1.
 	Replicas int `json:"replicas"`
 	// MinInSync is the number of in-sync replicas below which a write that
 	// waits for all of them is refused. The default is half of Replicas,

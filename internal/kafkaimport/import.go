@@ -98,6 +98,9 @@ func checkRequest(s *store.Store, name string, folders int, config topic.Config)
 			return config, fmt.Errorf("%w: %q", fault.ErrTopicExists, t.Name())
 		}
 	}
+	if err := s.CheckReplicas(name, config.Replicas); err != nil {
+		return config, err
+	}
 	config.Partitions = folders
 	return config.Resolve()
 }

@@ -99,8 +99,8 @@ func (l lone) Topic(name string) (Topic, bool) {
 }
 
 func (l lone) CreateTopic(ctx context.Context, name string, config topic.Config, validateOnly bool) error {
-	if config.Replicas > 1 && !l.store.Managed() {
-		return fmt.Errorf("%w: topic %q asks for %d replicas, and this broker is alone", fault.ErrNotEnoughReplicas, name, config.Replicas)
+	if err := l.store.CheckReplicas(name, config.Replicas); err != nil {
+		return err
 	}
 	if !validateOnly {
 		return l.admin.CreateTopic(ctx, name, config)

@@ -42,10 +42,19 @@ func (s *Store) doubt(err error) error {
 
 // CreateTopic durably makes a topic with a new id.
 func (s *Store) CreateTopic(name string, config topic.Config) (*Topic, error) {
-	if err := topic.CheckName(name); err != nil {
+	if err := cmp.Or(topic.CheckName(name), s.CheckReplicas(name, config.Replicas)); err != nil {
 		return nil, err
 	}
 	return s.CreateTopicWithID(name, rand.Text(), config)
+}
+
+// CheckReplicas refuses a count of copies that nothing would make.
+func (s *Store) CheckReplicas(name string, replicas int) error {
+	if replicas > 1 && !s.Managed() {
+		return fmt.Errorf("%w: topic %q asks for %d replicas, and the store is not replicated: start replication or a cluster first",
+			fault.ErrNotEnoughReplicas, name, replicas)
+	}
+	return nil
 }
 
 // CreateTopicWithID also takes the names of internal topics, which are outside
@@ -175,6 +184,9 @@ func (s *Store) AlterTopic(name string, alter func(*topic.Config)) error {
 		if config.Partitions < old.Partitions {
 			return fmt.Errorf("%w: topic %q has %d partitions, and cannot go down to %d",
 				fault.ErrInvalid, name, old.Partitions, config.Partitions)
+		}
+		if err := s.CheckReplicas(name, config.Replicas); err != nil && config.Replicas > old.Replicas {
+			return err
 		}
 		if err := c.checkRoom(config.Partitions - old.Partitions); err != nil || config == *old {
 			return err
