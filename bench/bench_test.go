@@ -142,3 +142,23 @@ func TestWrongFlagsAreRefusedByName(t *testing.T) {
 		assert.ErrorContains(t, err, want, arguments)
 	}
 }
+
+func TestWritePutsTheTableOnThePageAndDrawsTheChart(t *testing.T) {
+	page, err := os.ReadFile(pagePath)
+	require.NoError(t, err)
+	docs := filepath.Join(t.TempDir(), "docs")
+	require.NoError(t, os.Mkdir(docs, 0o755))
+	t.Chdir(docs) // pagePath leads back here
+	require.NoError(t, os.WriteFile(pagePath, page, 0o644))
+
+	o := briefOptions(t)
+	o.write, o.rows, o.output = true, []string{"W2"}, io.Discard
+	require.NoError(t, o.run())
+
+	page, err = os.ReadFile(pagePath)
+	require.NoError(t, err)
+	assert.Regexp(t, `(?s)<!-- table -->.*Medians of 1 runs of 5ms.*\| W2 +\| furrow .*<!-- end table -->.*## Tuning`, string(page))
+	drawn, err := os.ReadFile("performance.svg")
+	require.NoError(t, err)
+	assert.Contains(t, string(drawn), "handed to the OS")
+}
