@@ -28,8 +28,9 @@ type Options struct {
 	// DefaultPartitions is the partition count of a new topic that names none.
 	// The default is 1.
 	DefaultPartitions int
-	// QuotaBytes limits the size of the directory, every file counted. At the
-	// limit a send fails with [ErrFull], unless its topic has DropOldest set.
+	// QuotaBytes limits the size of the directory: every file but those of
+	// groups' offsets. At the limit a send fails with [ErrFull], unless its topic
+	// has DropOldest set, and so does adding a topic or a partition.
 	// The default is no limit, and the least is 256 KiB.
 	QuotaBytes int64
 	// MaxOpenFiles bounds the descriptors held for partitions' files, however

@@ -79,7 +79,7 @@ type Store struct {
 	subscribers map[*func()]struct{}
 }
 
-// ID returns the store's identity, which a backup shares.
+// ID returns the store's identity. A backup gets its own.
 func (s *Store) ID() string { return s.id }
 
 // Dir returns the store's directory.
