@@ -295,3 +295,18 @@ func TestBadOptionsAreRefusedBeforeAnyDial(t *testing.T) {
 		assert.ErrorIs(t, err, furrow.ErrInvalid, "%+v", c)
 	}
 }
+
+func TestAFullStoreRefusesAndThenResumes(t *testing.T) {
+	t.Parallel()
+	local, err := furrow.Open(t.TempDir(), furrow.Options{QuotaBytes: 256 << 10})
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, local.Close()) })
+	require.NoError(t, local.CreateTopic(t.Context(), "orders", topic.Config{}))
+	producer, err := dial(t, listen(t, local, kafka.Options{}), remote.Options{}).NewProducer("orders", furrow.ProducerOptions{})
+	require.NoError(t, err)
+	err = producer.SendBatch(t.Context(), []furrow.Message{{Value: make([]byte, 300<<10)}}, nil)
+	assert.ErrorIs(t, err, furrow.ErrFull)
+	assert.ErrorIs(t, err, furrow.ErrNotStored)
+	require.NoError(t, pair{producer: producer}.send(t, "fits"))
+	assert.Equal(t, []string{"fits"}, readAll(t, local))
+}
