@@ -7,36 +7,32 @@ import (
 	"slices"
 
 	"github.com/furrow/furrow/group"
-	"github.com/furrow/furrow/internal/backend"
 )
 
 // Groups lists the consumer groups that have members or offsets, by name.
 func (b *Broker) Groups(ctx context.Context) ([]group.Summary, error) {
-	groups, err := b.groupBackend(ctx, "all")
-	if err != nil {
+	if err := b.check(ctx); err != nil {
 		return nil, err
 	}
-	return groups.Groups(ctx)
+	return b.backend.Groups(ctx)
 }
 
 // DescribeGroup returns a group's members, their partitions, and its offsets and
 // lag. A read-only store shows no members, as they live in the writer's process.
 func (b *Broker) DescribeGroup(ctx context.Context, name string) (group.Description, error) {
-	groups, err := b.groupBackend(ctx, name)
-	if err != nil {
+	if err := b.checkGroup(ctx, name); err != nil {
 		return group.Description{}, err
 	}
-	return groups.DescribeGroup(ctx, name)
+	return b.backend.DescribeGroup(ctx, name)
 }
 
 // DeleteGroup forgets a group's offsets. While it has members, that is an
 // [ErrConflict].
 func (b *Broker) DeleteGroup(ctx context.Context, name string) error {
-	groups, err := b.groupBackend(ctx, name)
-	if err != nil {
+	if err := b.checkGroup(ctx, name); err != nil {
 		return err
 	}
-	return groups.DeleteGroup(ctx, name)
+	return b.backend.DeleteGroup(ctx, name)
 }
 
 // ResetOptions say where [Broker.ResetGroup] moves a group.
@@ -55,11 +51,10 @@ type ResetOptions struct {
 // ResetGroup moves a group's committed offsets, all or none, and returns the
 // moves. While the group has members, that is an [ErrConflict].
 func (b *Broker) ResetGroup(ctx context.Context, name string, options ResetOptions) ([]group.Move, error) {
-	groups, err := b.groupBackend(ctx, name)
-	if err != nil {
+	if err := b.checkGroup(ctx, name); err != nil {
 		return nil, err
 	}
-	before, err := groups.DescribeGroup(ctx, name)
+	before, err := b.backend.DescribeGroup(ctx, name)
 	if err != nil && (!errors.Is(err, ErrUnknownGroup) || len(options.Topics) == 0) {
 		return nil, err
 	}
@@ -74,7 +69,7 @@ func (b *Broker) ResetGroup(ctx context.Context, name string, options ResetOptio
 	for i, m := range moves {
 		offsets[i] = group.Offset{Topic: m.Topic, Partition: m.Partition, Offset: m.To}
 	}
-	if err := groups.SetGroupOffsets(ctx, name, offsets); err != nil {
+	if err := b.backend.SetGroupOffsets(ctx, name, offsets); err != nil {
 		return nil, err
 	}
 	return moves, nil
@@ -120,17 +115,13 @@ func (b *Broker) planReset(ctx context.Context, before group.Description, option
 	return moves, nil
 }
 
-// groupBackend is the first step of every call that names a group.
-func (b *Broker) groupBackend(ctx context.Context, name string) (backend.Groups, error) {
+// checkGroup is the first step of every call that names a group.
+func (b *Broker) checkGroup(ctx context.Context, name string) error {
 	if err := b.check(ctx); err != nil {
-		return nil, err
+		return err
 	}
 	if err := group.CheckName(name); err != nil {
-		return nil, fmt.Errorf("group: %w", err)
+		return fmt.Errorf("group: %w", err)
 	}
-	groups, ok := b.backend.(backend.Groups)
-	if !ok {
-		return nil, fmt.Errorf("%w: this broker has no consumer groups", errors.ErrUnsupported)
-	}
-	return groups, nil
+	return nil
 }

@@ -79,7 +79,7 @@ type GroupOptions struct {
 type OutOfRange int
 
 const (
-	// OutOfRangeFail, the default, gives a [*RangeError] until the group is reset.
+	// OutOfRangeFail gives a [*RangeError] until the group is reset. It is the default.
 	OutOfRangeFail OutOfRange = iota
 	// OutOfRangeEarliest goes on with the oldest message that is left.
 	OutOfRangeEarliest
@@ -102,14 +102,12 @@ const (
 // joiner is what Consume and Member share: a group, and the way into it.
 type joiner struct {
 	broker  *Broker
-	groups  backend.Groups
 	options GroupOptions // checked, with the defaults that do not differ between the two
 	logger  *slog.Logger
 }
 
 func (b *Broker) newJoiner(ctx context.Context, o GroupOptions) (*joiner, error) {
-	groups, err := b.groupBackend(ctx, o.Group)
-	if err != nil {
+	if err := b.checkGroup(ctx, o.Group); err != nil {
 		return nil, err
 	}
 	o.Topics = slices.Compact(slices.Sorted(slices.Values(o.Topics)))
@@ -131,7 +129,7 @@ func (b *Broker) newJoiner(ctx context.Context, o GroupOptions) (*joiner, error)
 	if s := b.backend.Store(); s != nil {
 		logger = s.Logger().With("group", o.Group)
 	}
-	return &joiner{broker: b, groups: groups, options: o, logger: logger}, nil
+	return &joiner{broker: b, options: o, logger: logger}, nil
 }
 
 func (o *GroupOptions) check() error {
@@ -166,7 +164,7 @@ func inGroup(name string, err error) error {
 
 func (j *joiner) join(ctx context.Context) (backend.Membership, error) {
 	o := &j.options
-	return j.groups.JoinGroup(ctx, backend.Subscription{
+	return j.broker.backend.JoinGroup(ctx, backend.Subscription{
 		Group: o.Group, MemberID: o.MemberID, Topics: o.Topics, Assignor: o.Assignor,
 		Start: func(ctx context.Context, p group.Partition) (int64, error) { return j.broker.offsetOf(ctx, p, o.From) },
 	})

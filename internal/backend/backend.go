@@ -18,6 +18,8 @@ import (
 
 // Backend is a broker. It is safe for concurrent use.
 type Backend interface {
+	Groups
+
 	// CreateTopic takes the settings as the user gave them: a zero field is
 	// the backend's to fill in.
 	CreateTopic(ctx context.Context, name string, config topic.Config) error
