@@ -20,6 +20,8 @@ type Cluster interface {
 	Nodes() (live []Node, controller int32)
 	// TopicNames is sorted, and may hold reserved names.
 	TopicNames() []string
+	// Topic gives true with no partitions when this node is out of touch and
+	// cannot tell. Clients then try again, where an unknown topic ends them.
 	Topic(name string) (Topic, bool)
 	Coordinator(group string) (node int32, ok bool)
 

@@ -29,6 +29,9 @@ func (twoNodes) Nodes() ([]Node, int32) {
 func (twoNodes) Coordinator(group string) (int32, bool) { return 2, group != "homeless" }
 
 func (n twoNodes) Topic(name string) (Topic, bool) {
+	if name == "uncertain" {
+		return Topic{}, true
+	}
 	if name == "elsewhere" {
 		return Topic{Partitions: []Placement{{2, 5, []int32{2, 3}, []int32{2}}, {3, 1, []int32{3}, []int32{3}}}}, true
 	}
@@ -72,6 +75,15 @@ func TestClientsAreSentToTheLeader(t *testing.T) {
 		requireCode(t, kerr.LeaderNotAvailable, metadata.Topics[0].Partitions[1].ErrorCode)
 		homeless := wiretest.Do[*kmsg.FindCoordinatorResponse](c, &kmsg.FindCoordinatorRequest{CoordinatorKey: "homeless"})
 		requireCode(t, kerr.CoordinatorNotAvailable, homeless.ErrorCode)
+	})
+}
+
+func TestNodeOutOfTouchAsksClientsToTryAgain(t *testing.T) {
+	onNode(t, Policy{}, func(t *testing.T, b *broker) {
+		c, samples := b.dial(), wiretest.Samples(t, "uncertain", "billing")
+		requireCode(t, kerr.NotLeaderForPartition, produce(c, "uncertain", plain(t, "a")).ErrorCode)
+		requireCode(t, kerr.LeaderNotAvailable, wiretest.Do[*kmsg.MetadataResponse](c, samples[kmsg.Metadata.Int16()]).Topics[0].ErrorCode)
+		requireCode(t, kerr.LeaderNotAvailable, wiretest.Do[*kmsg.DescribeConfigsResponse](c, samples[kmsg.DescribeConfigs.Int16()]).Resources[0].ErrorCode)
 	})
 }
 

@@ -48,6 +48,9 @@ func (c *connection) topicConfigs(name string, wanted []string) (configs []kmsg.
 	if !ok {
 		return nil, fmt.Errorf("%w: %q", fault.ErrUnknownTopic, name)
 	}
+	if t.Config == nil {
+		return nil, kerr.LeaderNotAvailable
+	}
 	// The id passes for a default, so that a tool which copies a topic's own
 	// settings to another leaves it out.
 	id := kafkaconfig.Entry{Name: kafkaconfig.TopicID, Value: t.ID, Default: true}

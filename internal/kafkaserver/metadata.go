@@ -45,6 +45,8 @@ func (c *connection) topicMetadata(name string, live map[int32]bool) kmsg.Metada
 	t, ok := c.cluster.Topic(name)
 	if !ok {
 		answer.ErrorCode = kerr.UnknownTopicOrPartition.Code
+	} else if len(t.Partitions) == 0 {
+		answer.ErrorCode = kerr.LeaderNotAvailable.Code
 	}
 	answer.Partitions = make([]kmsg.MetadataResponseTopicPartition, len(t.Partitions))
 	for i, placement := range t.Partitions {

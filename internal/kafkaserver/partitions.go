@@ -23,7 +23,8 @@ type localTopic struct {
 	// refused is the answer for every partition.
 	refused error
 	// known caches the cluster's view, which only a failure needs.
-	known *Topic
+	known     *Topic
+	uncertain bool
 }
 
 func (c *connection) localTopic(operation Operation, name string) localTopic {
@@ -43,7 +44,7 @@ func (t *localTopic) leader(index, epoch int32) (*replica.Partition, error) {
 		return nil, t.refused
 	}
 	if t.Topic == nil || index < 0 || int(index) >= len(t.Partitions()) {
-		if t.placement(index) != nil {
+		if t.placement(index) != nil || t.uncertain {
 			return nil, &fault.NotLeaderError{Topic: t.name, Partition: int(index)}
 		}
 		return nil, fmt.Errorf("%w: %q has no partition %d", fault.ErrUnknownTopic, t.name, index)
@@ -54,8 +55,8 @@ func (t *localTopic) leader(index, epoch int32) (*replica.Partition, error) {
 
 func (t *localTopic) placement(index int32) *Placement {
 	if t.known == nil {
-		known, _ := t.server.cluster.Topic(t.name)
-		t.known = &known
+		known, ok := t.server.cluster.Topic(t.name)
+		t.known, t.uncertain = &known, ok && len(known.Partitions) == 0
 	}
 	if index < 0 || int(index) >= len(t.known.Partitions) {
 		return nil
