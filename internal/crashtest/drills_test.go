@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/furrow/furrow/internal/simfs"
+	"github.com/furrow/furrow/internal/vfs"
 	"github.com/furrow/furrow/topic"
 )
 
@@ -53,8 +54,8 @@ var drills = map[string]func(r *rig){
 		r.fragile = true
 		r.failCalls(simfs.FailNth(2, func(call simfs.Call) bool {
 			return call.Op == simfs.OpSyncDir && strings.HasSuffix(call.Path, "new")
-		}, simfs.ErrIO))
-		r.killAtEveryCall(func() { r.create("new", topic.Config{}) }, r.everyPowerCut)
+		}, simfs.LateError{Err: simfs.ErrIO}))
+		r.killAtEveryCall(func() { r.create("new", topic.Config{Partitions: 2}) }, r.everyPowerCut)
 	},
 	"a change of settings fails at its last sync, and the store is closed": func(r *rig) {
 		r.fragile = true
@@ -74,6 +75,30 @@ var drills = map[string]func(r *rig){
 		r.heal()
 		r.create("t", topic.Config{})
 		r.everyPowerCut()
+	},
+	"a store in a directory that was just made": func(r *rig) {
+		r.abandon()
+		r.publish(newLedger())
+		disk := newDisk(simfs.Options{})
+		r.must(disk.Mkdir(storeDir))
+		r.mount(disk)
+		r.open()
+		r.create("t", topic.Config{})
+		r.restartWithSyncedOnly()
+	},
+	"a segment outlives the one before it": func(r *rig) {
+		r.create("n", topic.Config{Sync: topic.SyncNever, SegmentBytes: 250})
+		r.fill("n", 0, 1)
+		r.checkpoint()
+		r.fill("n", 0, 2)
+		const dir = storeDir + "/topics/n/0"
+		r.writeBack(dir + "/00000000000000000002.kafka")
+		r.must(r.disk.SyncDir(dir))
+		r.cutPower(simfs.DropUnsynced)
+		r.open()
+		r.fill("n", 0, 1) // the log now ends where that segment began
+		r.writeBack(dir + "/00000000000000000000.kafka")
+		r.restartWithSyncedOnly()
 	},
 	"the first change after a close": func(r *rig) {
 		r.reopen()
@@ -112,8 +137,19 @@ func (r *rig) recoverAndCut() {
 func (r *rig) useAndCut() {
 	r.open()
 	r.probe()
+	r.restartWithSyncedOnly()
+}
+
+func (r *rig) restartWithSyncedOnly() {
 	r.cutPower(simfs.DropUnsynced)
 	r.open()
+}
+
+// writeBack makes a file's bytes durable, as the kernel may at any time.
+func (r *rig) writeBack(name string) {
+	file, err := r.disk.Open(name, vfs.Write)
+	r.must(err)
+	r.must(errors.Join(file.Sync(), file.Close()))
 }
 
 func runDrill(t *testing.T, trial *trial, name string) (err error) {

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -111,8 +112,13 @@ func TestRealDiskFilledToTheBrimAndFreed(t *testing.T) {
 		} else {
 			drain()
 		}
-		for range 50 {
-			require.NoError(t, errors.Join(send("always"), send("never")), "round %d: appends resume", round)
+		// Appends are refused for as long as background work is still on the reserve.
+		for i, deadline := 0, time.Now().Add(5*time.Second); i < 100; {
+			if err := send(names[i%2]); err == nil {
+				i++
+			} else if time.Now().After(deadline) {
+				t.Fatalf("round %d: appends do not resume: %v", round, err)
+			}
 		}
 		check()
 		require.NoError(t, s.Checkpoint())

@@ -11,8 +11,16 @@ type host struct{ *Store }
 
 func (h host) Begin() error                      { return h.begin() }
 func (h host) Checkpoint()                       { h.checkpointer.SetIn(0) }
-func (h host) AwaitJournal() error               { return h.awaitJournal() }
 func (h host) WithReserve(do func() error) error { return h.space.withReserve(do) }
+
+// AwaitJournal also fails if the checkpoint that it waited for used the reserve,
+// whose space the waiting appends must not take.
+func (h host) AwaitJournal() error {
+	if err := h.awaitJournal(); err != nil || !h.space.released.Load() {
+		return err
+	}
+	return h.space.restoreReserve()
+}
 
 func (h host) Admit(p *replica.Partition, sizeBytes int) error {
 	if err := h.begin(); err != nil {
