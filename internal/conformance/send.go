@@ -115,7 +115,16 @@ func mixedOrder(s *suite) {
 		s.NoError(p.SendAsync(s.ctx, numbered(i+5, i+6)[0], nil))
 		s.NoError(p.SendBatch(s.ctx, numbered(i+6, i+10), nil))
 	}
-	s.Equal(numbers(0, 300), values(s.stored(orders, 0)))
+	s.arrive(numbers(0, 300))
+}
+
+// arrive waits for the first values of orders, as replicas may lag the leader's word.
+func (s *suite) arrive(values []string) {
+	s.t.Helper()
+	c := s.consumer(furrow.ConsumerOptions{})
+	for _, want := range values {
+		s.Equal(want, string(s.next(c).Value))
+	}
 }
 
 func concurrentSenders(s *suite) {
@@ -172,11 +181,7 @@ func acksNone(s *suite) {
 	s.NoError(p.SendBatch(s.ctx, numbered(1000, 1002), positions))
 	s.Equal([]furrow.Position{{Offset: -1}, {Offset: -1}}, positions)
 	s.NoError(p.Close())
-
-	c := s.consumer(furrow.ConsumerOptions{}) // it waits, as replicas may lag the leader's word
-	for _, want := range numbers(0, 1002) {
-		s.Equal(want, string(s.next(c).Value))
-	}
+	s.arrive(numbers(0, 1002))
 }
 
 func slicesNotKept(s *suite) {
