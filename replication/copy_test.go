@@ -4,12 +4,15 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"log/slog"
+	"sync"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/furrow/furrow"
+	"github.com/furrow/furrow/internal/brokers"
 	"github.com/furrow/furrow/internal/simfs"
 	"github.com/furrow/furrow/message"
 	"github.com/furrow/furrow/replication"
@@ -335,5 +338,30 @@ func TestOneSyncOnEachSideServesEveryPartition(t *testing.T) {
 		calls := a.disk.Stats().Calls + b.disk.Stats().Calls
 		time.Sleep(time.Minute)
 		require.Equal(r, calls, a.disk.Stats().Calls+b.disk.Stats().Calls, "an idle pair does no I/O")
+	})
+}
+
+// The follower works out what to cut while its fetcher goes on appending.
+func TestAnnouncementsDuringWritesCutNothing(t *testing.T) {
+	simulate(t, func(r *rig) {
+		a := r.machine("a").lead()
+		require.NoError(r, a.CreateTopic(r.Context(), "orders", topic.Config{Partitions: 100, Sync: topic.SyncNever}))
+		b := r.machine("b")
+		b.kill()
+		var log bytes.Buffer
+		var err error
+		b.disk, b.process = simfs.New(simfs.Options{}), r.network.Start("b")
+		b.Broker, err = brokers.Open(b.disk, "/data", furrow.Options{Logger: slog.New(slog.NewTextHandler(&log, nil))})
+		require.NoError(r, err)
+		b.follow(a).caughtUp()
+		for i := range 100 {
+			var sent sync.WaitGroup
+			sent.Go(func() { a.sendBatch("orders", numbered(200)...) })
+			require.NoError(r, a.AlterTopic(r.Context(), "orders", func(c *topic.Config) { c.MaxMessageBytes = 1000 + i }))
+			sent.Wait()
+		}
+		r.requireEqualCopies(a, b)
+		b.stop()
+		require.NotContains(r, log.String(), "discarding")
 	})
 }

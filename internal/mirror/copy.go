@@ -182,7 +182,7 @@ func (t *task) prepare() error {
 			data = append(data, rest...)
 		}
 	}
-	t.write = replica.Append{Partition: p, Data: data, Copy: true, Epoch: t.Epoch}
+	t.write = replica.Append{Partition: p, Data: data, Copy: true, Epoch: t.Epoch, Conditional: true, ExpectOffset: t.from}
 	return err
 }
 

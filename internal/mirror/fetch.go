@@ -206,7 +206,7 @@ func (f *fetcher) fetch(ctx context.Context, conn *peer.Conn, succeeded func()) 
 	defer func() {
 		cancel(nil)
 		close(buffers)
-		for range replies { //nolint:revive // waits for the receiver
+		for range replies { // waits for the receiver
 		}
 	}()
 

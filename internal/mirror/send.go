@@ -3,6 +3,7 @@ package mirror
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/furrow/furrow/fault"
@@ -167,8 +168,10 @@ func (s *sender) read(slot *slot) (end int64, err error) {
 		} else if err != nil {
 			return 0, err
 		}
+		// The cursor steps over gaps by itself. One that is stuck must not be moved,
+		// or the follower would take what was skipped for a gap.
 		if len(s.frame.Data) == before && slot.cursor.Offset() < d.end {
-			slot.cursor.MoveTo(d.end) // compaction left nothing up to the end
+			return 0, fmt.Errorf("topic %q partition %d: nothing can be read at offset %d", p.Topic(), p.Index(), slot.cursor.Offset())
 		}
 		if len(s.frame.Data) >= replyBytes {
 			break

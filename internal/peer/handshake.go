@@ -46,7 +46,7 @@ type Hello struct {
 }
 
 // Dial connects to address, says hello, and returns the answer. The context
-// covers only the handshake. If the other side says no, the error is a [Refusal].
+// covers only the handshake. If the other side says no, the error is a [RefusalError].
 func Dial(ctx context.Context, transport Transport, address string, hello Hello, timeout time.Duration) (*Conn, Hello, error) {
 	if timeout > 0 {
 		var cancel context.CancelFunc
@@ -124,16 +124,16 @@ func (c *Conn) receiveHello() (Hello, error) {
 	return hello, nil
 }
 
-// Refusal is an error that the other side reported.
-type Refusal struct {
+// RefusalError is an error that the other side reported.
+type RefusalError struct {
 	Reason string
 	cause  error
 }
 
-func (r *Refusal) Error() string { return "refused: " + r.Reason }
+func (r *RefusalError) Error() string { return "refused: " + r.Reason }
 
 // Unwrap returns the sentinel that the error matched on the other side, if any.
-func (r *Refusal) Unwrap() error { return r.cause }
+func (r *RefusalError) Unwrap() error { return r.cause }
 
 // causes lists the sentinels that cross the wire, by position. Append only.
 func causes() []error {
@@ -157,13 +157,13 @@ func EncodeRefusal(reason error) []byte {
 	return append([]byte{byte(code)}, text[:min(len(text), maxTextBytes)]...)
 }
 
-// ParseRefusal returns the [Refusal] that data encodes. Its text will reach
+// ParseRefusal returns the [RefusalError] that data encodes. Its text will reach
 // logs and terminals, so control characters are dropped.
 func ParseRefusal(data []byte) error {
 	if len(data) == 0 {
 		return fmt.Errorf("%w: a refusal without a reason", ErrBadFrame)
 	}
-	refusal := &Refusal{Reason: strings.Map(func(r rune) rune {
+	refusal := &RefusalError{Reason: strings.Map(func(r rune) rune {
 		if unicode.IsPrint(r) {
 			return r
 		}

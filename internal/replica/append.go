@@ -157,6 +157,10 @@ func (p *Partition) refusal(a *Append) error {
 }
 
 func (p *Partition) prepareCopy(a *Append, end int64) error {
+	// A copy may leave a gap, so only its sender knows where the log should end.
+	if a.Conditional && a.ExpectOffset != end {
+		return fmt.Errorf("%w: the copy follows offset %d, and the log ends at %d", fault.ErrConflict, a.ExpectOffset, end)
+	}
 	// An empty log may start in the middle of its leader's first batch.
 	if a.First < end {
 		first, _, _ := batch.Split(a.Data)

@@ -177,7 +177,8 @@ func (f *Follower) plan(leader *history, at fork, mayDiscard bool) (todo changes
 			if p.Err() != nil {
 				continue // the engine empties it
 			}
-			from := p.End()
+			// Within one term the engine is appending, so the end cannot stand for "no cut".
+			from := int64(math.MaxInt64)
 			if i >= info.Config.Partitions {
 				from = p.Start()
 			}
