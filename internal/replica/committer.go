@@ -32,8 +32,9 @@ type Committer struct {
 	taken     []*request
 	lastRound int // requests
 
-	turn  sync.Mutex // held for a round, and guards frame
-	frame frame
+	turn     sync.Mutex // held for a round, and guards all below
+	frame    frame
+	released bool
 }
 
 type request struct {
@@ -224,10 +225,20 @@ func (c *Committer) round() {
 func (c *Committer) Exclusive(do func() error) error {
 	c.turn.Lock()
 	defer c.turn.Unlock()
+	if c.released {
+		return fault.ErrClosed
+	}
 	if err := c.finishFrame(); err != nil {
 		return err
 	}
 	return do()
+}
+
+// Release follows Close, and ends all use of the journal, which may then be closed.
+func (c *Committer) Release() {
+	c.turn.Lock()
+	defer c.turn.Unlock()
+	c.released = true
 }
 
 // Close refuses new requests, and waits for those in the queue.

@@ -30,7 +30,8 @@ func TestReadOnlyStoreFollowsItsWriter(t *testing.T) {
 				if i == 30 {
 					want[i] += strings.Repeat("bulk", 70<<10)
 				}
-				go send(t, p, want[i])
+				a := replica.Append{Data: encode(t, message.Encoding{}, message.Message{Value: []byte(want[i])})}
+				go p.Append(&a)
 				require.NoError(t, view.Wait(t.Context(), int64(i)))
 				require.Equal(t, want, values(t, view))
 			}

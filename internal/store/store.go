@@ -151,7 +151,7 @@ func (s *Store) release() error {
 	if c := s.catalogue.Load(); c != nil {
 		c.close()
 	}
-	if s.journal != nil {
+	if s.committer.Release(); s.journal != nil {
 		errs = append(errs, s.journal.Close())
 	}
 	errs = append(errs, s.files.Close())
