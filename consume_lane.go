@@ -78,7 +78,7 @@ func (l *lane) finish() {
 // so that a handler which cancels that is not called again.
 func (l *lane) open() bool { return !l.draining.Load() && l.session.ctx.Err() == nil }
 
-// handleInOrder is the whole path of a message with one worker a partition.
+// handleInOrder runs a lane that is its partition's one worker.
 func (l *lane) handleInOrder() (err error) {
 	if l.output != nil {
 		defer func() {
@@ -87,15 +87,47 @@ func (l *lane) handleInOrder() (err error) {
 			}
 		}()
 	}
-	records := make([]Record, windowRecords)
 	for l.open() {
-		n, err := l.session.read(l.lease, records)
+		if err := l.handleAvailable(); err != nil {
+			return err
+		}
+		if l.output != nil {
+			if err := l.output.flush(); err != nil {
+				return err
+			}
+		}
+		l.wait()
+	}
+	return nil
+}
+
+// window is room for one read.
+type window [windowRecords]Record
+
+func (s *session) borrowWindow() *window { return s.windows.Get().(*window) }
+
+func (s *session) returnWindow(w *window) {
+	clear(w[:]) // or it would pin the bytes of its last read
+	s.windows.Put(w)
+}
+
+// handleAvailable is the whole path of a message with one worker a partition. It
+// returns nil at the partition's end.
+func (l *lane) handleAvailable() error {
+	records := l.session.borrowWindow()
+	defer l.session.returnWindow(records)
+	for l.open() {
+		n, err := l.session.read(l.lease, records[:])
 		if err != nil {
 			return err
 		}
+		if n == 0 {
+			l.advance(l.lease.Offset())
+			return nil
+		}
 		for i := range records[:n] {
 			if !l.open() {
-				return nil
+				return errInterrupted
 			}
 			r := &records[i]
 			if err := l.attempt(r, &l.pulse); err != nil {
@@ -110,19 +142,8 @@ func (l *lane) handleInOrder() (err error) {
 				}
 			}
 		}
-		if n > 0 {
-			continue
-		}
-		clear(records) // or an idle lane would pin the bytes of its last read
-		l.advance(l.lease.Offset())
-		if l.output != nil {
-			if err := l.output.flush(); err != nil {
-				return err
-			}
-		}
-		l.wait()
 	}
-	return nil
+	return errInterrupted
 }
 
 func (l *lane) wait() {

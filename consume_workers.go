@@ -88,7 +88,6 @@ func (p *workerPool) stop() {
 // end and none of them is running.
 func (p *workerPool) feed(l *lane) error {
 	b := &backlog{lane: l, lastOfKey: map[uint64]*task{}, started: -1, failed: math.MaxInt64}
-	records := make([]Record, windowRecords)
 	var readErr error
 	for readErr == nil && l.open() {
 		room, failed := p.room(b)
@@ -97,10 +96,11 @@ func (p *workerPool) feed(l *lane) error {
 		}
 		n := 0
 		if room > 0 {
+			records := l.session.borrowWindow()
 			if n, readErr = l.session.read(l.lease, records[:room]); readErr == nil {
 				p.add(b, records[:n], l.lease.Offset())
-				clear(records[:n])
 			}
+			l.session.returnWindow(records)
 		}
 		if n == 0 && readErr == nil {
 			l.wait()

@@ -152,6 +152,16 @@ func TestCommitPastTheEndChangesNothing(t *testing.T) {
 	})
 }
 
+func TestLagCountsAPartitionAddedWhileTheGroupWasAway(t *testing.T) {
+	withQueue(t, 1, func(q *queueRig) {
+		q.NoError(q.join(workers("")).Close())
+		q.NoError(q.b.AlterTopic(q.ctx, "jobs", func(c *topic.Config) { c.Partitions = 2 }))
+		q.send("jobs", 1, jobs(0, 3)...)
+		q.Equal([]int64{0, -1}, q.committed())
+		q.EqualValues(3, q.describe().Lag())
+	})
+}
+
 func TestStartingPositionIsStoredAtTheFirstJoin(t *testing.T) {
 	withQueue(t, 1, func(q *queueRig) {
 		q.send("jobs", 0, jobs(0, 5)...)

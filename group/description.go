@@ -29,7 +29,7 @@ type Description struct {
 	Assignor string `json:"assignor"`
 	// Members are sorted by id.
 	Members []Member `json:"members"`
-	// Partitions are those with an owner or a committed offset, sorted.
+	// Partitions are those of the topics that the group reads, sorted.
 	Partitions []Progress `json:"partitions"`
 }
 

@@ -199,6 +199,25 @@ func TestManagedStoreCoordinatesOnlyWhileItsOffsetsLogLeads(t *testing.T) {
 	})
 }
 
+func TestPositionFollowsACutEvenAfterTheLogHasGrownPastIt(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.NoError(EnsureOffsets(r.store))
+		p := r.partition("t")
+		grow := func(count int) {
+			a := r.messages(count)
+			p.Append(a)
+			r.NoError(a.Err)
+		}
+		grow(5)
+		r.NoError(r.Commit(r.ctx, "g", at(15)))
+		r.NoError(r.store.SetManaged(true))
+		r.NoError(errors.Join(r.partition(OffsetsTopic).Lead(5), p.Follow(5, "other"), p.Truncate(10), p.Lead(6)))
+		grow(30)
+		_, lease := r.owner()
+		r.Equal([]int64{10, 15}, []int64{lease.Offset, lease.CutFrom})
+	})
+}
+
 // elsewhere is a topic of which this store has no replica.
 type elsewhere struct{ known bool }
 

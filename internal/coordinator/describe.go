@@ -97,8 +97,15 @@ func (c *Coordinator) Describe(ctx context.Context, name string) (group.Descript
 		return group.Description{}, inGroup(name, err)
 	}
 	rows := map[group.Partition]group.Progress{}
-	for _, r := range records {
+	for i, r := range records {
 		at := r.position
+		// Partitions that were added while the group had no members are unread too.
+		if i == 0 || records[i-1].topicID != r.topicID {
+			_, count, _ := c.lookup(at.topic)
+			for partition := range count {
+				rows[group.Partition{Topic: at.topic, Partition: partition}] = group.Progress{Committed: -1}
+			}
+		}
 		rows[group.Partition{Topic: at.topic, Partition: r.partition}] = group.Progress{Committed: at.offset, CutFrom: at.cutFrom}
 	}
 	for _, m := range d.Members {
