@@ -28,8 +28,8 @@ func openTemporary(b *testing.B) (*furrow.Broker, func()) {
 }
 
 // BenchmarkCatchUp fills a lone store in batches of 1,000 messages, and then has
-// an empty follower copy it over TCP, from Follow until it is in sync. ratio is
-// the follower's rate over the local one.
+// an empty follower copy it over TCP, from Follow until the last message can be
+// read there. ratio is the follower's rate over the local one.
 func BenchmarkCatchUp(b *testing.B) {
 	for _, mode := range []topic.SyncMode{topic.SyncAlways, topic.SyncNever} {
 		for _, sizeBytes := range []int{100, 1024} {
@@ -58,12 +58,12 @@ func BenchmarkCatchUp(b *testing.B) {
 					started = time.Now()
 					follower, err := replication.Follow(spare, replication.FollowerOptions{Leader: leader.Address()})
 					require.NoError(b, err)
-					require.NoError(b, follower.WaitCaughtUp(b.Context()))
+					require.Eventually(b, func() bool {
+						info, err := spare.DescribeTopic(b.Context(), "orders")
+						return err == nil && info.Partitions[0].End == int64(batches*len(batch))
+					}, time.Minute, 2*time.Millisecond)
 					copying += time.Since(started)
 
-					info, err := spare.DescribeTopic(b.Context(), "orders")
-					require.NoError(b, err)
-					require.EqualValues(b, batches*len(batch), info.Partitions[0].End)
 					require.NoError(b, follower.Close())
 					require.NoError(b, leader.Close())
 					removePrimary()

@@ -160,9 +160,14 @@ func (s *sender) read(slot *slot) (end int64, err error) {
 		return d.end, nil
 	}
 	batchesAt := beginDelivery(&s.frame, slot.number)
+	config, limit := slot.leadership.topic.Config(), replyBytes
+	if config.Sync != topic.SyncAlways {
+		// With no sync to share, a piece that stays in the CPU's cache is faster.
+		limit = min(limit, batchesAt+replyBytes/4)
+	}
 	for slot.cursor.Offset() < d.end {
 		before := len(s.frame.Data)
-		s.frame.Data, err = p.ReadUncommitted(&slot.cursor, s.frame.Data, max(replyBytes-before, 1))
+		s.frame.Data, err = p.ReadUncommitted(&slot.cursor, s.frame.Data, max(limit-before, 1))
 		if errors.Is(err, fault.ErrOutOfRange) {
 			return 0, errReopen
 		} else if err != nil {
@@ -173,11 +178,10 @@ func (s *sender) read(slot *slot) (end int64, err error) {
 		if len(s.frame.Data) == before && slot.cursor.Offset() < d.end {
 			return 0, fmt.Errorf("topic %q partition %d: nothing can be read at offset %d", p.Topic(), p.Index(), slot.cursor.Offset())
 		}
-		if len(s.frame.Data) >= replyBytes {
+		if len(s.frame.Data) >= limit {
 			break
 		}
 	}
-	config := slot.leadership.topic.Config()
 	if d.floor = p.TombstoneFloor(); d.floor != slot.floor && d.from < d.floor {
 		// Tombstones went that the follower has yet to see. A tombstone outlives the
 		// values that it deletes by the tombstone time, so a copy begun from nothing
