@@ -53,6 +53,8 @@ type Conn struct {
 	reader  *bufio.Reader
 	header  [FrameHeaderBytes]byte
 	scratch []byte
+	// beforeStream is set by a server, which counts streams by themselves.
+	beforeStream func() error
 }
 
 // NewConn frames a connection without any handshake.

@@ -133,6 +133,34 @@ func TestSilentPeerTimesOut(t *testing.T) {
 	})
 }
 
+// Each producer and consumer of a node has streams of its own, and must not
+// keep Raft and replication from connecting.
+func TestStreamsHaveALimitOfTheirOwn(t *testing.T) {
+	results := make(chan error, 1)
+	transport := pipes{incoming: make(chan net.Conn)}
+	server := serveWithin(make(room, 2), make(room, 3), transport, time.Minute, nil, func(c *Conn, hello Hello) {
+		if c.Accept(hello) != nil || hello.Purpose != PurposeKafka {
+			return
+		}
+		stream, err := c.Stream()
+		if results <- err; err == nil {
+			_, _ = io.Copy(io.Discard, stream)
+		}
+	})
+	defer server.Close()
+	open := func() error {
+		_, _, err := Dial(t.Context(), transport, "", Hello{Purpose: PurposeKafka}, time.Minute)
+		require.NoError(t, err)
+		return <-results
+	}
+	for range 3 {
+		require.NoError(t, open())
+	}
+	require.ErrorIs(t, open(), fault.ErrTooLarge)
+	_, _, err := Dial(t.Context(), transport, "", Hello{Purpose: PurposeRaft}, time.Minute)
+	require.NoError(t, err)
+}
+
 func TestConnectionsPastTheLimitAreClosed(t *testing.T) {
 	transport := serve(t, echo)
 	for range MaxConnections {

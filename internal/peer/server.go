@@ -3,14 +3,22 @@ package peer
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net"
 	"sync"
 	"time"
+
+	"github.com/furrow/furrow/fault"
 )
 
-// MaxConnections caps what a [Server] holds open. Further ones are closed at once.
-const MaxConnections = 1024
+const (
+	// MaxConnections caps what a [Server] holds open. Further ones are closed at once.
+	MaxConnections = 1024
+	// MaxStreams caps, apart from those, the ones given over to [Conn.Stream]. They
+	// grow with the application's clients, which must not lock the nodes out.
+	MaxStreams = 16_384
+)
 
 // Server accepts connections and runs their handshakes.
 type Server struct {
@@ -22,14 +30,39 @@ type Server struct {
 // connection that opens with a sound hello; handle answers with [Conn.Accept] or
 // [Conn.Refuse]. The connection is closed when handle returns. logger may be nil.
 func Serve(listener net.Listener, timeout time.Duration, logger *slog.Logger, handle func(*Conn, Hello)) *Server {
+	return serveWithin(make(room, MaxConnections), make(room, MaxStreams), listener, timeout, logger, handle)
+}
+
+// room holds a token for each connection that counts against one limit.
+type room chan struct{}
+
+func (r room) enter() bool {
+	select {
+	case r <- struct{}{}:
+		return true
+	default:
+		return false
+	}
+}
+
+func serveWithin(framed, streams room, listener net.Listener, timeout time.Duration, logger *slog.Logger, handle func(*Conn, Hello)) *Server {
 	if logger == nil {
 		logger = slog.New(slog.DiscardHandler)
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	s := &Server{cancel: func() { cancel(); _ = listener.Close() }}
-	slots := make(chan struct{}, MaxConnections)
 	serve := func(c *Conn) {
-		defer func() { <-slots }()
+		in := framed
+		defer func() { <-in }()
+		c.beforeStream = func() error {
+			if !streams.enter() {
+				logger.Warn("refused a peer's client: too many connections", "limit", cap(streams))
+				return fmt.Errorf("%w: a node takes up to %d connections of its peers' clients", fault.ErrTooLarge, cap(streams))
+			}
+			<-in
+			in = streams
+			return nil
+		}
 		defer c.Close()
 		defer context.AfterFunc(ctx, c.Close)()
 		hello, err := c.receiveHello()
@@ -52,11 +85,10 @@ func Serve(listener net.Listener, timeout time.Duration, logger *slog.Logger, ha
 				continue
 			}
 			backoff.Reset()
-			select {
-			case slots <- struct{}{}:
+			if framed.enter() {
 				s.workers.Go(func() { serve(NewConn(socket, timeout)) })
-			default:
-				logger.Warn("refused a peer: too many connections", "limit", MaxConnections)
+			} else {
+				logger.Warn("refused a peer: too many connections", "limit", cap(framed))
 				_ = socket.Close()
 			}
 		}

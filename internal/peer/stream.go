@@ -10,7 +10,13 @@ import (
 const PurposeKafka = PurposeAdmin + 1
 
 // Stream gives up framing, and returns the bare connection with no deadline.
+// On a server it is the handler's to call, once.
 func (c *Conn) Stream() (net.Conn, error) {
+	if c.beforeStream != nil {
+		if err := c.beforeStream(); err != nil {
+			return nil, err
+		}
+	}
 	c.SetTimeout(0)
 	return stream{c.socket.Conn, c.reader}, c.socket.SetDeadline(time.Time{})
 }
