@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/furrow/furrow"
+	"github.com/furrow/furrow/internal/replica"
 	"github.com/furrow/furrow/internal/simfs"
 	"github.com/furrow/furrow/internal/vfs"
 	"github.com/furrow/furrow/replication"
@@ -234,6 +235,24 @@ func TestDamagedCopyHealsAndIsNotPromotedMeanwhile(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestDamageThatAReadFindsOnAConnectedFollowerHeals(t *testing.T) {
+	simulate(t, func(r *rig) {
+		a, b := r.pair(topic.Config{SegmentBytes: 300})
+		a.send(furrow.AcksAll, numbered(20)...)
+		b.boot(b.stop()).follow(a).caughtUp()
+		file, err := b.disk.Open("/data/topics/orders/0/00000000000000000000.kafka", vfs.Write)
+		require.NoError(r, err)
+		_, err = file.WriteAt([]byte("rot"), 40)
+		require.NoError(r, err)
+		require.NoError(r, file.Close())
+		_, err = b.partition("orders", 0).Read(new(replica.Cursor), nil, 1<<20)
+		require.ErrorIs(r, err, furrow.ErrCorrupt)
+
+		r.requireEqualCopies(a, b)
+		require.Equal(r, numbered(20), b.promote().values())
+	})
 }
 
 func TestLeaderThatLostATopicDoesNotStart(t *testing.T) {

@@ -175,9 +175,24 @@ func (f *Follower) converse(ctx context.Context, succeeded func()) error {
 			return err
 		}
 		succeeded()
+		f.heal()
 		if err := send(conn, kindReceipt, f.noteContact()); err != nil {
 			return err
 		}
+	}
+}
+
+// heal has the partitions copied again in which a read has met damage. The engine
+// looks for damage by itself only when it begins to fetch one.
+func (f *Follower) heal() {
+	var damaged []mirror.Copy
+	f.engine.Following(func(c mirror.Copy) {
+		if p, err := c.Topic.Partition(c.Partition); err == nil && c.Connected && p.Damage() != nil {
+			damaged = append(damaged, c)
+		}
+	})
+	for _, c := range damaged {
+		f.engine.Rebuild(c.Topic.ID(), c.Partition)
 	}
 }
 
