@@ -61,22 +61,24 @@ func (w *writer) start(partition int, m *message.Message, done func(offset int64
 }
 
 func (w *writer) Send(ctx context.Context, partition int, m message.Message) (int64, error) {
-	type outcome struct {
-		offset int64
-		err    error
-	}
-	heard := make(chan outcome, 1)
-	err := w.admit(ctx, partition)
-	if err == nil {
-		err = w.start(partition, &m, func(offset int64, err error) { heard <- outcome{offset, err} })
-	}
-	if err != nil {
+	if err := w.admit(ctx, partition); err != nil {
 		return -1, w.notStored(partition, err)
 	}
+	convoy, requests := w.convoy(partition), w.requests.Load()
+	p := w.newPassenger(convoy, m.Size())
+	memory := p.memory
+	w.fill(&p.record, &memory, partition, &m)
+	convoy.join(p)
 	select {
-	case result := <-heard:
-		return result.offset, result.err
+	case err := <-p.heard:
+		if err != nil {
+			return -1, w.failure(partition, requests, err)
+		}
+		offset := p.record.Offset
+		w.recycle(p)
+		return offset, nil
 	case <-ctx.Done():
+		convoy.hurry()
 		return -1, w.unknown(partition, ctx.Err())
 	}
 }

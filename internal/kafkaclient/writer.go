@@ -36,6 +36,8 @@ type writer struct {
 	// partitions is how many the client is known to know of; 0 before its first record.
 	partitions atomic.Int64
 	delivery   atomic.Pointer[delivery]
+	convoys    sync.Map // by partition
+	passengers sync.Pool
 
 	// room is the queue's free bytes. It serves in order, so to take all of it
 	// is to flush.
@@ -212,6 +214,7 @@ func (w *writer) failure(partition int, requests int64, err error) error {
 	}
 	code, _ := errors.AsType[*kerr.Error](err)
 	switch {
+	case errors.Is(err, errWriterClosed): // never handed over
 	case code == kerr.MessageTooLarge, code == kerr.RecordListTooLarge, code == kerr.InvalidRecord,
 		code == kerr.UnsupportedForMessageFormat, code == kerr.UnsupportedCompressionType:
 	case code != nil && !code.Retriable && code != kerr.UnknownServerError && w.requests.Load()-requests <= 1:
