@@ -223,3 +223,34 @@ type listenOnly struct{ replication.TCP }
 func (listenOnly) Dial(context.Context, string) (net.Conn, error) { return nil, net.ErrClosed }
 
 func refuseAll(context.Context, string, string) error { return errors.New("no") }
+
+func TestConcurrentSendersShareEachRoundOfSyncs(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const senders, each = 32, 20
+		c := newTrio(t).start(1, 2, 3)
+		for from := range c.nodes {
+			for to := range c.nodes {
+				c.network.Delay(fmt.Sprint("node", from), fmt.Sprint("node", to), time.Millisecond)
+			}
+		}
+		leader := c.nodes[2].Broker()
+		require.NoError(t, leader.CreateTopic(t.Context(), "t", topic.Config{}))
+		producer, err := leader.NewProducer("t", furrow.ProducerOptions{})
+		require.NoError(t, err)
+		before := leader.Stats()
+		var running sync.WaitGroup
+		for i := range senders {
+			running.Go(func() {
+				time.Sleep(time.Duration(i) * 100 * time.Microsecond) // out of step, to begin with
+				for range each {
+					_, err := producer.Send(t.Context(), furrow.Message{Value: []byte("x")})
+					assert.NoError(t, err)
+				}
+			})
+		}
+		running.Wait()
+		after := leader.Stats()
+		require.EqualValues(t, senders*each, after.AppendedMessages-before.AppendedMessages)
+		require.LessOrEqual(t, after.Syncs-before.Syncs, int64(5*each/2))
+	})
+}

@@ -173,7 +173,7 @@ func (g *Group) Campaign(ctx context.Context) error {
 // Resign asks the live voter with the longest log to lead, if this node does.
 func (g *Group) Resign(ctx context.Context) error {
 	return g.call(ctx, func() error {
-		heir, progress, state := uint64(raft.None), g.raft.Status().Progress, g.machine.state
+		heir, progress, state := raft.None, g.raft.Status().Progress, g.machine.state
 		for _, voter := range g.machine.members.GetVoters() {
 			if voter != g.self && state.Nodes[state.NodeOf(voter)].Live && progress[voter].Match > progress[heir].Match {
 				heir = voter

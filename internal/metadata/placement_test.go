@@ -62,21 +62,21 @@ func TestARefusedCommandChangesNothing(t *testing.T) {
 		return own
 	}
 	for text, command := range map[string]metadata.Command{
-		"more replicas than nodes":   {CreateTopic: &metadata.CreateTopic{Name: "u", Config: changed(func(c *topic.Config) { c.Replicas = 4 })}},
-		"topic exists":               {CreateTopic: &metadata.CreateTopic{Name: "t", Config: config}},
-		"letter case":                {CreateTopic: &metadata.CreateTopic{Name: "T", Config: config}},
-		"cannot go from 2 to 1":      {AlterTopic: &metadata.AlterTopic{Name: "t", Revision: c.Index, Config: changed(func(c *topic.Config) { c.Partitions = 1 })}},
-		"changed meanwhile":          {AlterTopic: &metadata.AlterTopic{Name: "t", Config: config}},
-		"unknown topic":              {DeleteTopic: &metadata.DeleteTopic{Name: "u"}},
-		"node id 2 is in use at":     {AddNode: &metadata.AddNode{Node: 2, Address: address(9)}},
-		"both have the address":      {AddNode: &metadata.AddNode{Node: 4, Address: "NODE1:7000"}},
-		"is not HOST:PORT":           {AddNode: &metadata.AddNode{Node: 4, Address: "node4"}},
-		"not between 1 and 1000000":  {AddNode: &metadata.AddNode{Node: metadata.MaxNodeID + 1, Address: address(4)}},
-		"it is live":                 {ReplaceNode: &metadata.ReplaceNode{Node: 2, Address: address(9)}},
-		"the cluster has no node 9":  {Admit: &metadata.Admit{Node: 9, Incarnation: 9}},
-		"another process has just":   {Admit: &metadata.Admit{Node: 2, Incarnation: 22, Replaces: 21}},
-		"node 2 has been replaced":   {Register: &metadata.Register{Node: 2, Incarnation: 21}},
-		"has registered meanwhile":   {Register: &metadata.Register{Node: 2, Incarnation: 2}},
+		"more replicas than nodes":  {CreateTopic: &metadata.CreateTopic{Name: "u", Config: changed(func(c *topic.Config) { c.Replicas = 4 })}},
+		"topic exists":              {CreateTopic: &metadata.CreateTopic{Name: "t", Config: config}},
+		"letter case":               {CreateTopic: &metadata.CreateTopic{Name: "T", Config: config}},
+		"cannot go from 2 to 1":     {AlterTopic: &metadata.AlterTopic{Name: "t", Revision: c.Index, Config: changed(func(c *topic.Config) { c.Partitions = 1 })}},
+		"changed meanwhile":         {AlterTopic: &metadata.AlterTopic{Name: "t", Config: config}},
+		"unknown topic":             {DeleteTopic: &metadata.DeleteTopic{Name: "u"}},
+		"node id 2 is in use at":    {AddNode: &metadata.AddNode{Node: 2, Address: address(9)}},
+		"both have the address":     {AddNode: &metadata.AddNode{Node: 4, Address: "NODE1:7000"}},
+		"is not HOST:PORT":          {AddNode: &metadata.AddNode{Node: 4, Address: "node4"}},
+		"not between 1 and 1000000": {AddNode: &metadata.AddNode{Node: metadata.MaxNodeID + 1, Address: address(4)}},
+		"it is live":                {ReplaceNode: &metadata.ReplaceNode{Node: 2, Address: address(9)}},
+		"the cluster has no node 9": {Admit: &metadata.Admit{Node: 9, Incarnation: 9}},
+		"another process has just":  {Admit: &metadata.Admit{Node: 2, Incarnation: 22, Replaces: 21}},
+		"node 2 has been replaced":  {Register: &metadata.Register{Node: 2, Incarnation: 21}},
+		"has registered meanwhile":  {Register: &metadata.Register{Node: 2, Incarnation: 2}},
 	} {
 		next, err := c.Apply(c.Index+1, command)
 		require.ErrorContains(t, err, text)

@@ -60,7 +60,7 @@ func Found(cluster string, nodes map[int]Node, founder int, adopted []Adopted) (
 		for _, replicas := range d.place(a.Config.Partitions, a.Config.Replicas, nil) {
 			p := Partition{Replicas: replicas, Epoch: a.Epoch + 1, Eligible: []int{founder}, Created: d.Index}
 			if !slices.Contains(replicas, founder) {
-				p.Replicas, p.Leaving = append(replicas, founder), []int{founder}
+				p.Replicas, p.Leaving = append(p.Replicas, founder), []int{founder}
 			}
 			t.Partitions = append(t.Partitions, p)
 		}
@@ -122,7 +122,7 @@ func (d *draft) checkConfig(name string, partitions int, config topic.Config) er
 	switch nodes := len(d.started()); {
 	case config.Replicas > nodes:
 		return fmt.Errorf("topic %q: %w: %d replicas need as many nodes, and the cluster has %d",
-			name, tooFewNodes{}, config.Replicas, nodes)
+			name, tooFewNodesError{}, config.Replicas, nodes)
 	case config.MinInSync < 1 || config.MinInSync > config.Replicas:
 		return fmt.Errorf("topic %q: %w: %d in sync out of %d replicas", name, fault.ErrInvalid, config.MinInSync, config.Replicas)
 	case config.Partitions < max(1, partitions):
@@ -133,11 +133,13 @@ func (d *draft) checkConfig(name string, partitions int, config topic.Config) er
 	return nil
 }
 
-// tooFewNodes is an invalid argument for which Kafka has a code of its own.
-type tooFewNodes struct{}
+// tooFewNodesError is an invalid argument for which Kafka has a code of its own.
+type tooFewNodesError struct{}
 
-func (tooFewNodes) Error() string   { return "more replicas than nodes" }
-func (tooFewNodes) Unwrap() []error { return []error{fault.ErrInvalid, fault.ErrNotEnoughReplicas} }
+func (tooFewNodesError) Error() string { return "more replicas than nodes" }
+func (tooFewNodesError) Unwrap() []error {
+	return []error{fault.ErrInvalid, fault.ErrNotEnoughReplicas}
+}
 
 // configure brings a topic's partitions in line with its new settings.
 func (d *draft) configure(name string, config topic.Config) {

@@ -88,11 +88,14 @@ func (n *Node) eachLiveNode(visit func(id int, node metadata.Node)) {
 func (n *Node) Topics(ctx context.Context) ([]string, error) {
 	ctx, cancel := n.bound(ctx)
 	defer cancel()
-	view, err := n.awaitView(ctx)
-	if err != nil {
+	if _, err := n.awaitView(ctx); err != nil {
 		return nil, err
 	}
-	return view.TopicNames(), nil
+	// What a node finds in its file may lack the last changes.
+	ctx, cancel = context.WithTimeout(ctx, 2*n.config.FailureTimeout)
+	defer cancel()
+	n.await(ctx, func() bool { return n.reconciled.Load() > 0 })
+	return n.View().TopicNames(), nil
 }
 
 // TopicConfig returns a topic's settings. Only to say that there is no such

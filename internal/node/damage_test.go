@@ -58,6 +58,9 @@ func (r *rig) requireIntact(h *history) {
 				return err
 			}
 		}
+		if len(logs) == 0 {
+			return errors.New("the topic is unknown")
+		}
 		return errors.Join(r.unsettled(), h.check(logs[0], logs[1:]...))
 	}))
 }

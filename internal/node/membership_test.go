@@ -81,11 +81,14 @@ func TestANodeThatDoesNotBelongIsRefusedAndNothingChanges(t *testing.T) {
 			{"disagrees with the stored one", 3, r.disks[3], metadata.Peers{3: peerAddress(3)}},
 			{"only a cluster's first node can bring data", 3, lone, r.peers},
 		} {
-			before, index := []map[string]string{files(t, c.disk, dir+"/cluster"), files(t, c.disk, dir+"/topics")}, r.view().Index
+			stored := func() [2]map[string]string {
+				return [2]map[string]string{files(t, c.disk, dir+"/cluster"), files(t, c.disk, dir+"/topics")}
+			}
+			before, index := stored(), r.view().Index
 			_, err := r.launch(c.id, host(3), c.disk, c.peers)
 			require.ErrorContains(t, err, c.reason)
 			require.ErrorIs(t, err, fault.ErrConflict)
-			require.Equal(t, before, []map[string]string{files(t, c.disk, dir+"/cluster"), files(t, c.disk, dir+"/topics")}, c.reason)
+			require.Equal(t, before, stored(), c.reason)
 			require.Equal(t, index, r.view().Index, c.reason)
 		}
 
@@ -170,6 +173,7 @@ func TestTwoStoresWithDataCannotFoundOneCluster(t *testing.T) {
 }
 
 func TestAPowerCutAtAnyPointOfTheFoundingIsSurvived(t *testing.T) {
+	t.Parallel()
 	for sync, finished := int64(1), false; !finished; sync++ {
 		synctest.Test(t, func(t *testing.T) {
 			r := newRig(t, 3)

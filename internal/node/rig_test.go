@@ -196,8 +196,12 @@ func (r *rig) view() *consensus.View {
 	return newest
 }
 
+// placement is empty while no running node knows the topic.
 func (r *rig) placement(name string, index int) metadata.Partition {
-	return r.view().Topics[name].Partitions[index]
+	if t := r.view().Topics[name]; t != nil {
+		return t.Partitions[index]
+	}
+	return metadata.Partition{}
 }
 
 // replica returns a node's copy of a partition, or nil.

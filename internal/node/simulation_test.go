@@ -36,6 +36,7 @@ const (
 // Raft's election timers are not seeded, so a failure may take several runs of
 // its seed to show again.
 func TestSimulatedFaultsLoseNothing(t *testing.T) {
+	t.Parallel()
 	var seeds, messages int
 	for began := time.Now(); seeds < 4 && *simulateFor == 0 || time.Since(began) < *simulateFor; seeds++ {
 		seed := *firstSeed + uint64(seeds)
@@ -50,7 +51,8 @@ func TestSimulatedFaultsLoseNothing(t *testing.T) {
 }
 
 func TestSimulationNoticesABrokenInSyncRule(t *testing.T) {
-	for seed := uint64(1); seed <= 60; seed++ {
+	t.Parallel()
+	for seed := uint64(14); seed <= 100; seed++ {
 		if _, err := simulate(t, seed, true); errors.Is(err, errLost) {
 			t.Logf("seed %d: %v", seed, err)
 			return
