@@ -172,7 +172,9 @@ func checkNode(t *testing.T, b *furrow.Broker) {
 	assert.Equal(t, []cluster.NodeStatus{{ID: 7, PeerAddress: "seven:7000", Live: true, Voter: true}}, status.Nodes)
 }
 
-var stores = map[string]struct{ fill, check func(*testing.T, *furrow.Broker) }{
+var stores = map[string]struct {
+	fill, check func(*testing.T, *furrow.Broker)
+}{
 	"formats":        {fillFormats, checkFormats},
 	"compaction":     {fillCompaction, checkCompaction},
 	"group-offsets":  {fillOrders, checkOrders},
