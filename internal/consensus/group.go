@@ -128,7 +128,8 @@ func (g *Group) Receive(ctx context.Context, from uint64, data []byte) error {
 	if err := proto.Unmarshal(data, message); err != nil {
 		return err
 	}
-	if message.GetFrom() != from || message.GetTo() != g.self {
+	// A follower passes a proposal on to its leader in the proposer's name.
+	if message.GetFrom() != from && message.GetType() != pb.MsgProp || message.GetTo() != g.self {
 		return fmt.Errorf("%w: a Raft message between other nodes", fault.ErrInvalid)
 	}
 	return g.call(ctx, func() error {

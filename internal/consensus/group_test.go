@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	pb "go.etcd.io/raft/v3/raftpb"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/furrow/furrow/fault"
 	"github.com/furrow/furrow/internal/consensus"
@@ -159,6 +161,27 @@ func TestAProposalThatArrivesAgainIsNotAppliedAgain(t *testing.T) {
 		r.deliver(func(_, _ uint64) int { return 1 })
 		require.NoError(t, <-created)
 		require.ErrorIs(t, r.propose(others[0], remove("t")), fault.ErrUnknownTopic)
+	})
+}
+
+// The proposer's idea of the controller is out of date after every hand-over.
+func TestAProposalThatAFollowerPassesOnIsTaken(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, 3)
+		controller, others := r.roles()
+		receive := func(kind pb.MessageType) error {
+			data, err := proto.Marshal(&pb.Message{
+				Type: kind.Enum(), From: new(r.groups[others[0]].Incarnation()), To: new(r.groups[controller].Incarnation()), Entries: []*pb.Entry{{}},
+			})
+			require.NoError(t, err)
+			return r.groups[controller].Receive(t.Context(), r.groups[others[1]].Incarnation(), data)
+		}
+		synctest.Wait()
+		before := r.groups[controller].View().Index
+		require.NoError(t, receive(pb.MsgProp))
+		synctest.Wait()
+		require.Equal(t, before+1, r.groups[controller].View().Index)
+		require.ErrorIs(t, receive(pb.MsgAppResp), fault.ErrInvalid)
 	})
 }
 
