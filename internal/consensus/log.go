@@ -39,8 +39,9 @@ const (
 	firstRecordAt     = 512
 	recordHeaderBytes = 9
 	maxFileBytes      = 1 << 30
-	// minRewriteBytes is the least growth that is worth a new snapshot.
-	minRewriteBytes = 256 << 10
+	// minRewriteBytes is the least growth that is worth a new snapshot. It is
+	// well under the store's reserve, where a full disk has to find room for a copy.
+	minRewriteBytes = 64 << 10
 )
 
 const (

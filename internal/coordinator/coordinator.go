@@ -66,6 +66,7 @@ func EnsureOffsets(s *store.Store) error {
 type Coordinator struct {
 	store  *store.Store
 	topics atomic.Pointer[Topics]
+	inSync atomic.Pointer[func() bool]
 	table  table
 	// doubts counts writes of unknown outcome, and settled those of them that a
 	// later write has resolved.

@@ -257,6 +257,10 @@ func (c *Coordinator) forgetDeletedTopics(log *replica.Partition) {
 	}
 }
 
+// SetInSync tells the coordinator how to learn whether its store, as a follower
+// of the offsets log, has every commit. Retention then goes by them there too.
+func (c *Coordinator) SetInSync(inSync func() bool) { c.inSync.Store(&inSync) }
+
 // consumed is the store's [store.ConsumedFunc].
 func (c *Coordinator) consumed(t *store.Topic, partition int) (lowest int64, ok bool) {
 	log, err := c.offsetsLog()
@@ -264,7 +268,7 @@ func (c *Coordinator) consumed(t *store.Topic, partition int) (lowest int64, ok 
 		return 0, false
 	}
 	// A replica that is behind may not know of a group at all.
-	if log == nil || !log.Role().Leads {
+	if inSync := c.inSync.Load(); log == nil || !log.Role().Leads && (inSync == nil || !(*inSync)()) {
 		return 0, false
 	}
 	var all []position

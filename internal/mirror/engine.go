@@ -64,6 +64,9 @@ type Assignment struct {
 	// InSync includes the leader. While it is smaller than the topic's minimum,
 	// the high watermark stands still.
 	InSync []int32
+	// MinInSync, if higher, stands in for the topic's minimum. The store may have
+	// failed to take on a setting that the controller already relies on.
+	MinInSync int
 	// Joining hold back the high watermark, but do not count towards the minimum.
 	Joining []int32
 	// ShowEarlierEpochs lets the high watermark reach the start of this epoch

@@ -122,7 +122,7 @@ func (l *leadership) advance() {
 			lowest = min(lowest, m.end)
 		}
 	}
-	if len(l.InSync) < l.Topic.Config().MinInSync {
+	if len(l.InSync) < max(l.MinInSync, l.Topic.Config().MinInSync) {
 		if !l.ShowEarlierEpochs {
 			return
 		}

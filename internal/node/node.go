@@ -17,6 +17,7 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"path/filepath"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -25,6 +26,7 @@ import (
 	"github.com/furrow/furrow/internal/consensus"
 	"github.com/furrow/furrow/internal/coordinator"
 	"github.com/furrow/furrow/internal/metadata"
+	"github.com/furrow/furrow/internal/mirror"
 	"github.com/furrow/furrow/internal/peer"
 	"github.com/furrow/furrow/internal/store"
 	"github.com/furrow/furrow/internal/vfs"
@@ -100,6 +102,7 @@ func Open(ctx context.Context, s *store.Store, groups *coordinator.Coordinator, 
 	address := cmp.Or(n.config.ListenAddress, n.Address())
 	n.ctx, n.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
 	n.outbox, n.clients = newOutbox(n), newClients(n, groups)
+	groups.SetInSync(n.hasEveryCommit)
 	listener, listenErr := config.Transport.Listen(address)
 	if listenErr == nil {
 		n.port = peer.Serve(listener, n.connectionTimeout(), n.logger, n.serve)
@@ -145,7 +148,7 @@ func (n *Node) load() (state *metadata.State, err error) {
 
 // loadLog leaves n.log nil if the Raft file is missing or damaged.
 func (n *Node) loadLog() (state *metadata.State, err error) {
-	if n.log, err = consensus.ReadLog(n.store.FS(), n.path(raftName)); err == nil {
+	if n.log, err = consensus.ReadLog(n.store.ReserveFS(), n.path(raftName)); err == nil {
 		state, err = n.log.State()
 	}
 	switch {
@@ -208,7 +211,7 @@ func (n *Node) incarnate() (err error) {
 		if err := vfs.MkdirAll(n.store.FS(), n.path("")); err != nil {
 			return err
 		}
-		if n.log, err = consensus.CreateLog(n.store.FS(), n.path(raftName)); err != nil {
+		if n.log, err = consensus.CreateLog(n.store.ReserveFS(), n.path(raftName)); err != nil {
 			return err
 		}
 		n.incarnation.Store(n.log.Incarnation())
@@ -278,6 +281,19 @@ func (n *Node) Health() error {
 		return view.NoQuorum()
 	}
 	return fmt.Errorf("%w: the node is on its way into the cluster", fault.ErrNoQuorum)
+}
+
+// hasEveryCommit reports whether the node's copy of the groups' offsets is one
+// that commits wait for, and is in touch with its leader.
+func (n *Node) hasEveryCommit() (complete bool) {
+	s := n.session.Load()
+	if s == nil || n.Health() != nil || !slices.Contains(n.View().Topics[coordinator.OffsetsTopic].Partitions[0].InSync, n.config.ID) {
+		return false
+	}
+	s.engine.Following(func(c mirror.Copy) {
+		complete = complete || c.Connected && c.Topic.Name() == coordinator.OffsetsTopic
+	})
+	return complete
 }
 
 // Ready waits until [Node.Health] is nil.

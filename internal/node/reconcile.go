@@ -164,7 +164,7 @@ func (s *session) prepare(t *localTopic, index int) mirror.Assignment {
 func (s *session) assignment(t *localTopic, index int) mirror.Assignment {
 	p := &t.partitions[index]
 	a := mirror.Assignment{
-		Topic: t.store, Partition: index, Epoch: p.Epoch, Leader: mirror.NoLeader,
+		Topic: t.store, Partition: index, Epoch: p.Epoch, Leader: mirror.NoLeader, MinInSync: t.meta.Config.MinInSync,
 		Replicas: narrow(p.Replicas), InSync: narrow(p.InSync), Joining: narrow(p.joining),
 	}
 	if p.Leader != metadata.NoNode {

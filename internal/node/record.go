@@ -75,7 +75,7 @@ func (f *recordFile) update(change func(*record)) error {
 	if err != nil {
 		return err
 	}
-	if err := vfs.ReplaceFile(f.store.FS(), f.path, envelope.Seal(recordKind(), body)); err != nil {
+	if err := vfs.ReplaceFile(f.store.ReserveFS(), f.path, envelope.Seal(recordKind(), body)); err != nil {
 		return err
 	}
 	f.current.Store(&r)

@@ -1,0 +1,95 @@
+package node_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/furrow/furrow/fault"
+	"github.com/furrow/furrow/internal/coordinator"
+	"github.com/furrow/furrow/internal/simfs"
+	"github.com/furrow/furrow/topic"
+)
+
+// Replicas hold the same messages, so their disks fill together.
+func TestAClusterWhoseDisksAreAllFullIsReadAndMakesRoom(t *testing.T) {
+	for _, restart := range []bool{false, true} {
+		t.Run(fmt.Sprint("restart=", restart), func(t *testing.T) {
+			t.Parallel()
+			synctest.Test(t, func(t *testing.T) {
+				r := newCluster(t, 3)
+				r.create("ballast", topic.Config{})
+				_, err := produce(r.replica(r.placement("ballast", 0).Leader, "ballast", 0), encode(-1, 0, strings.Repeat("x", 400<<10)))
+				require.NoError(t, err)
+				h := r.fill()
+				if restart {
+					r.stop(r.ids()...)
+				}
+				time.Sleep(time.Minute)
+				for _, disk := range r.disks {
+					disk.SetCapacity(disk.Stats().UsedBytes)
+				}
+				if restart {
+					r.start(r.ids()...)
+				}
+				r.requireIntact(h)
+
+				require.NoError(t, r.node(1).DeleteTopic(r.context(time.Minute), "ballast"))
+				r.send(h, "after")
+				r.requireIntact(h)
+			})
+		})
+	}
+}
+
+func TestConsumedMessagesAreDroppedWhicheverNodeLeads(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newCluster(t, 3)
+		r.create("t", topic.Config{Partitions: 3, SegmentBytes: 1 << 10, DropConsumed: true})
+		var offsets []coordinator.Offset
+		for index := range 3 {
+			for range 4 {
+				_, err := produce(r.replica(r.placement("t", index).Leader, "t", index), encode(-1, 0, strings.Repeat("x", 1<<10)))
+				require.NoError(t, err)
+			}
+			offsets = append(offsets, coordinator.Offset{Topic: "t", Partition: index, Offset: 2, Epoch: -1})
+		}
+		groups := r.node(r.placement(coordinator.OffsetsTopic, 0).Leader).backend.Coordinator()
+		require.NoError(t, groups.Commit(r.context(time.Minute), "g", offsets))
+		time.Sleep(70 * time.Second)
+		for _, id := range r.ids() {
+			for index := range 3 {
+				require.EqualValues(t, 2, r.replica(id, "t", index).Start(), "node %d, partition %d", id, index)
+			}
+		}
+	})
+}
+
+// The other replicas are kept as eligible on the word that nothing is committed
+// without them.
+func TestALeaderThatCannotStoreARaisedMinimumObeysIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newCluster(t, 3)
+		r.create("t", topic.Config{Replicas: 2})
+		replicas := r.placement("t", 0).Replicas
+		leader, follower := replicas[0], replicas[1]
+		r.disks[leader].SetHook(func(call simfs.Call) error {
+			if strings.Contains(call.String(), "topic.json") {
+				return simfs.ErrIO
+			}
+			return nil
+		})
+		raise := func(config *topic.Config) error { config.MinInSync = 2; return nil }
+		require.NoError(t, r.node(leader).AlterTopic(r.context(time.Minute), "t", raise, false))
+		r.stop(follower)
+		time.Sleep(failureTimeout)
+		require.Equal(t, []int{follower}, r.placement("t", 0).Eligible)
+
+		_, err := produce(r.replica(leader, "t", 0), encode(-1, 0, "on one disk"))
+		require.ErrorIs(t, err, fault.ErrOutcomeUnknown)
+	})
+}
