@@ -27,6 +27,7 @@ import (
 
 	"github.com/furrow/furrow"
 	"github.com/furrow/furrow/cluster"
+	"github.com/furrow/furrow/internal/kafkaserver/wiretest"
 	"github.com/furrow/furrow/remote"
 	"github.com/furrow/furrow/topic"
 )
@@ -240,7 +241,8 @@ func TestClientsKeepGoingWhileEachNodeIsKilled(t *testing.T) {
 
 func TestClusterCommands(t *testing.T) {
 	t.Parallel()
-	f := newFleet(t, "--failure-timeout", "300ms")
+	id := wiretest.NewIdentity(t, "nodes")
+	f := newFleet(t, "--failure-timeout", "400ms", "--peer-tls-cert", id.CertificateFile, "--peer-tls-key", id.KeyFile, "--peer-tls-ca", id.CertificateFile)
 	at := "-b=" + f.clients[1]
 	refused := func(status int, reason string, args ...string) {
 		t.Helper()

@@ -1,6 +1,7 @@
 package node_test
 
 import (
+	"errors"
 	"maps"
 	"path"
 	"testing"
@@ -64,6 +65,10 @@ func TestANodeThatDoesNotBelongIsRefusedAndNothingChanges(t *testing.T) {
 		r.stop(3)
 		synctest.Wait()
 		lone, _ := r.loneDisk()
+		detached := r.disks[3].KillCopy()
+		s, err := r.openStore(detached, 3)
+		require.NoError(t, err)
+		require.NoError(t, errors.Join(s.SetManaged(false), s.Close()))
 		empty := func() *simfs.FS { return simfs.New(simfs.Options{}) }
 
 		for _, c := range []struct {
@@ -73,6 +78,7 @@ func TestANodeThatDoesNotBelongIsRefusedAndNothingChanges(t *testing.T) {
 			peers  metadata.Peers
 		}{
 			{"a node of another cluster", 3, other.disks[3], r.peers},
+			{"detached from its cluster", 3, detached, r.peers},
 			{"belongs to node 3", 2, r.disks[3], r.peers},
 			{"node id 2 is in use: another process answers", 2, empty(), r.peers},
 			{"node id 2 is in use at node2:7000", 2, empty(), r.peersWith(2, peerAddress(3))},
@@ -265,5 +271,22 @@ func TestANodeThatWasDownLearnsWhichTopicsWereDeletedAndRemade(t *testing.T) {
 		r.start(3)
 		r.requireIntact(h)
 		require.Nil(t, r.replica(3, "gone", 0))
+	})
+}
+
+func TestClientsOfOtherNodesCannotCrowdOutTheClusterItself(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newCluster(t, 3)
+		h := r.fill()
+		for range 768 {
+			conn, err := r.node(1).DialKafka(t.Context(), "tcp", peerAddress(2))
+			require.NoError(t, err)
+			defer conn.Close()
+		}
+		synctest.Wait()
+		_, err := r.node(1).DialKafka(t.Context(), "tcp", peerAddress(2))
+		require.ErrorIs(t, err, fault.ErrTooLarge)
+		r.rebuild(3)
+		r.requireIntact(h)
 	})
 }

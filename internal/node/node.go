@@ -140,6 +140,8 @@ func (n *Node) load() (state *metadata.State, err error) {
 	switch {
 	case owner != metadata.NoNode && owner != n.config.ID:
 		return nil, fmt.Errorf("%w: the directory %q belongs to node %d", fault.ErrConflict, n.store.Dir(), owner)
+	case n.record.get().Store != "" && !n.store.Managed():
+		return nil, fmt.Errorf("%w: the directory %q has been detached from its cluster and used alone; empty it to rejoin", fault.ErrConflict, n.store.Dir())
 	case n.config.Peers[n.config.ID] == "":
 		return nil, fmt.Errorf("%w: the peer list %q does not have node %d", fault.ErrInvalid, n.config.Peers, n.config.ID)
 	}

@@ -83,7 +83,10 @@ func (n *Node) register(ctx context.Context, group *consensus.Group) (uint64, er
 		return 0, err
 	}
 	before := n.record.get()
-	if err := errors.Join(n.store.SetManaged(true), n.record.update(func(r *record) {
+	if err := n.store.SetManaged(true); err != nil {
+		return 0, err
+	}
+	if err := errors.Join(n.record.update(func(r *record) {
 		if r.Store == "" && state.Nodes[id].Session == 0 {
 			r.Stop = metadata.StopClean // there has been no session in which to lose anything
 		}
