@@ -64,10 +64,9 @@ func EnsureOffsets(s *store.Store) error {
 
 // Coordinator is safe for concurrent use.
 type Coordinator struct {
-	store  *store.Store
-	topics atomic.Pointer[Topics]
-	inSync atomic.Pointer[func() bool]
-	table  table
+	store   *store.Store
+	cluster atomic.Pointer[Cluster]
+	table   table
 	// doubts counts writes of unknown outcome, and settled those of them that a
 	// later write has resolved.
 	doubts, settled atomic.Int64

@@ -219,28 +219,24 @@ func TestPositionFollowsACutEvenAfterTheLogHasGrownPastIt(t *testing.T) {
 }
 
 // elsewhere is a topic of which this store has no replica.
-type elsewhere struct{ known bool }
+type elsewhere struct{}
 
 func (elsewhere) Lookup(name string) (string, int, bool) { return "id", 1, name == "far" }
 
-func (e elsewhere) Bounds(string, int) (start, end int64, ok bool) { return 0, 50, e.known }
+func (elsewhere) HasEveryCommit() bool { return false }
 
 func TestOffsetsOfATopicOnOtherNodes(t *testing.T) {
 	withRig(t, func(r *rig) {
-		r.SetTopics(elsewhere{known: true})
-		r.ErrorIs(r.Check(Offset{Topic: "far", Offset: 51}), fault.ErrOutOfRange)
+		r.SetCluster(elsewhere{})
 		want := []Offset{{Topic: "far", Offset: 20, Epoch: 7, Metadata: "note"}}
 		r.NoError(r.Commit(r.ctx, "g", want))
 		synctest.Wait()
 		got, err := r.Fetch(r.ctx, "g")
 		r.NoError(err)
 		r.Equal(want, got)
-		for known, lag := range map[bool]int64{true: 30, false: -1} {
-			r.SetTopics(elsewhere{known})
-			d, err := r.Describe(r.ctx, "g")
-			r.NoError(err)
-			r.Equal(lag, d.Partitions[0].Lag)
-		}
+		d, err := r.Describe(r.ctx, "g")
+		r.NoError(err)
+		r.EqualValues(-1, d.Partitions[0].Lag)
 	})
 }
 

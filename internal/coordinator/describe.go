@@ -133,18 +133,15 @@ func (c *Coordinator) Describe(ctx context.Context, name string) (group.Descript
 // measure fills in a partition's bounds and lag.
 func (c *Coordinator) measure(row *group.Progress) {
 	id, _, _ := c.lookup(row.Topic)
-	local, decides := c.local(row.Topic, id, row.Partition)
-	start, end, known := c.boundsElsewhere(row.Topic, row.Partition)
-	if decides || !known && local != nil {
-		start, end, known = local.Start(), local.HighWatermark(), true
-	}
-	if !known {
+	local, _ := c.local(row.Topic, id, row.Partition)
+	if local == nil {
 		row.Lag = -1
 		return
 	}
+	start, end := local.Start(), local.HighWatermark()
 	from := max(row.Committed, start)
 	row.Start, row.End, row.Lag = start, end, max(end-from, 0)
-	if row.Lag > 0 && local != nil && local.HighWatermark() >= end && onlyGapsFrom(local, from) {
+	if row.Lag > 0 && onlyGapsFrom(local, from) {
 		row.Lag = 0
 	}
 }

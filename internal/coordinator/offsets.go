@@ -39,7 +39,8 @@ func (c *Coordinator) recordOf(name string, o Offset) (record, error) {
 	case len(o.Metadata) > MaxMetadataBytes:
 		return record{}, fmt.Errorf("%w: the offset's metadata has %d bytes, and the limit is %d", fault.ErrTooLarge, len(o.Metadata), MaxMetadataBytes)
 	}
-	start, end, known := c.boundsElsewhere(o.Topic, o.Partition)
+	var start, end int64
+	known := false
 	if p, decides := c.local(o.Topic, id, o.Partition); decides {
 		start, end, known, o.Epoch = p.Start(), p.End(), true, epochBefore(p, o.Offset)
 	}
@@ -232,16 +233,15 @@ func (c *Coordinator) storeCuts() error {
 // forgetDeletedTopics keeps the log bounded as topics come and go. Readers pass
 // over such offsets in any case, so a failure here loses nothing.
 func (c *Coordinator) forgetDeletedTopics(log *replica.Partition) {
-	if c.topics.Load() != nil {
-		return // a node's view of the cluster may be behind the offsets
-	}
 	var deletions []record
 	err := c.table.view(log, func(groups map[string]positions) {
 		for name, group := range groups {
 			for id, partitions := range group {
 				for partition, at := range partitions {
 					// A topic that is only damaged keeps its offsets.
-					if t, err := c.store.Topic(at.topic); err == nil && t.ID() == id || err != nil && !errors.Is(err, fault.ErrUnknownTopic) {
+					t, err := c.store.Topic(at.topic)
+					here := err == nil && t.ID() == id || err != nil && !errors.Is(err, fault.ErrUnknownTopic)
+					if current, _, _ := c.lookup(at.topic); here || current == id {
 						break
 					}
 					deletions = append(deletions, record{key: key{name, id, partition}})
@@ -257,10 +257,6 @@ func (c *Coordinator) forgetDeletedTopics(log *replica.Partition) {
 	}
 }
 
-// SetInSync tells the coordinator how to learn whether its store, as a follower
-// of the offsets log, has every commit. Retention then goes by them there too.
-func (c *Coordinator) SetInSync(inSync func() bool) { c.inSync.Store(&inSync) }
-
 // consumed is the store's [store.ConsumedFunc].
 func (c *Coordinator) consumed(t *store.Topic, partition int) (lowest int64, ok bool) {
 	log, err := c.offsetsLog()
@@ -268,7 +264,7 @@ func (c *Coordinator) consumed(t *store.Topic, partition int) (lowest int64, ok 
 		return 0, false
 	}
 	// A replica that is behind may not know of a group at all.
-	if inSync := c.inSync.Load(); log == nil || !log.Role().Leads && (inSync == nil || !(*inSync)()) {
+	if cluster := c.cluster.Load(); log == nil || !log.Role().Leads && (cluster == nil || !(*cluster).HasEveryCommit()) {
 		return 0, false
 	}
 	var all []position

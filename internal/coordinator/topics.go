@@ -7,20 +7,21 @@ import (
 	"github.com/furrow/furrow/message"
 )
 
-// Topics tells a coordinator about topics whose data may be on other nodes.
-type Topics interface {
+// Cluster tells a coordinator what its own store cannot. Its methods must not block.
+type Cluster interface {
+	// Lookup also knows the topics that this store has failed to make or to open.
 	Lookup(name string) (id string, partitions int, ok bool)
-	// Bounds must not block. It is ok only if end is no lower than the leader's
-	// high watermark.
-	Bounds(name string, partition int) (start, end int64, ok bool)
+	// HasEveryCommit reports whether this store, as a follower of the offsets log,
+	// is in sync. Retention then goes by the groups' offsets here too.
+	HasEveryCommit() bool
 }
 
-// SetTopics has the coordinator ask t what the local store cannot tell it.
-func (c *Coordinator) SetTopics(t Topics) { c.topics.Store(&t) }
+// SetCluster makes the coordinator one of a cluster's.
+func (c *Coordinator) SetCluster(cluster Cluster) { c.cluster.Store(&cluster) }
 
 func (c *Coordinator) lookup(name string) (id string, partitions int, ok bool) {
-	if topics := c.topics.Load(); topics != nil {
-		return (*topics).Lookup(name)
+	if cluster := c.cluster.Load(); cluster != nil {
+		return (*cluster).Lookup(name)
 	}
 	t, err := c.store.Topic(name)
 	if err != nil {
@@ -40,13 +41,6 @@ func (c *Coordinator) local(name, id string, partition int) (p *replica.Partitio
 		return nil, false
 	}
 	return p, p.Role().Leads || !c.store.Managed()
-}
-
-func (c *Coordinator) boundsElsewhere(name string, partition int) (start, end int64, ok bool) {
-	if topics := c.topics.Load(); topics != nil {
-		return (*topics).Bounds(name, partition)
-	}
-	return 0, 0, false
 }
 
 // epochBefore returns the leader epoch of the message before offset, or -1.

@@ -17,7 +17,6 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"path/filepath"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -26,7 +25,6 @@ import (
 	"github.com/furrow/furrow/internal/consensus"
 	"github.com/furrow/furrow/internal/coordinator"
 	"github.com/furrow/furrow/internal/metadata"
-	"github.com/furrow/furrow/internal/mirror"
 	"github.com/furrow/furrow/internal/peer"
 	"github.com/furrow/furrow/internal/store"
 	"github.com/furrow/furrow/internal/vfs"
@@ -102,7 +100,7 @@ func Open(ctx context.Context, s *store.Store, groups *coordinator.Coordinator, 
 	address := cmp.Or(n.config.ListenAddress, n.Address())
 	n.ctx, n.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
 	n.outbox, n.clients = newOutbox(n), newClients(n, groups)
-	groups.SetInSync(n.hasEveryCommit)
+	groups.SetCluster(groupsView{n})
 	listener, listenErr := config.Transport.Listen(address)
 	if listenErr == nil {
 		n.port = peer.Serve(listener, n.connectionTimeout(), n.logger, n.serve)
@@ -283,19 +281,6 @@ func (n *Node) Health() error {
 		return view.NoQuorum()
 	}
 	return fmt.Errorf("%w: the node is on its way into the cluster", fault.ErrNoQuorum)
-}
-
-// hasEveryCommit reports whether the node's copy of the groups' offsets is one
-// that commits wait for, and is in touch with its leader.
-func (n *Node) hasEveryCommit() (complete bool) {
-	s := n.session.Load()
-	if s == nil || n.Health() != nil || !slices.Contains(n.View().Topics[coordinator.OffsetsTopic].Partitions[0].InSync, n.config.ID) {
-		return false
-	}
-	s.engine.Following(func(c mirror.Copy) {
-		complete = complete || c.Connected && c.Topic.Name() == coordinator.OffsetsTopic
-	})
-	return complete
 }
 
 // Ready waits until [Node.Health] is nil.

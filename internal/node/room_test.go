@@ -69,6 +69,32 @@ func TestConsumedMessagesAreDroppedWhicheverNodeLeads(t *testing.T) {
 	})
 }
 
+func TestACoordinatorThatCannotMakeATopicKeepsItsGroupsOffsets(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newCluster(t, 3)
+		ctx, offsets := r.context(time.Hour), r.placement(coordinator.OffsetsTopic, 0)
+		first, next := offsets.Replicas[0], offsets.Replicas[1]
+		r.disks[next].SetHook(func(call simfs.Call) error {
+			if strings.Contains(call.String(), "topics/t") {
+				return simfs.ErrIO
+			}
+			return nil
+		})
+		r.create("t", topic.Config{})
+		require.NoError(t, r.node(first).backend.Coordinator().Commit(ctx, "g", []coordinator.Offset{{Topic: "t", Metadata: "kept", Epoch: -1}}))
+		r.stop(first)
+		time.Sleep(failureTimeout)
+		require.Equal(t, next, r.placement(coordinator.OffsetsTopic, 0).Leader)
+		groups := r.node(next).backend.Coordinator()
+		require.NoError(t, groups.Serving())
+		synctest.Wait()
+		found, err := groups.Fetch(ctx, "g")
+		require.NoError(t, err)
+		require.Len(t, found, 1)
+		require.Equal(t, "kept", found[0].Metadata)
+	})
+}
+
 // The other replicas are kept as eligible on the word that nothing is committed
 // without them.
 func TestALeaderThatCannotStoreARaisedMinimumObeysIt(t *testing.T) {
