@@ -148,3 +148,28 @@ func TestAtomicWritesAreRefusedOnAReplicatedStore(t *testing.T) {
 		q.ErrorIs(q.b.Transform(q.ctx, workers(""), transform), errors.ErrUnsupported)
 	})
 }
+
+func TestMemberWhoseAtomicCommitIsFencedReadsItsInputAgain(t *testing.T) {
+	withQueue(t, 1, func(q *queueRig) {
+		q.create("out", topic.Config{})
+		q.create("brief", topic.Config{})
+		q.send("jobs", 0, jobs(0, 2)...)
+		q.send("brief", 0, jobs(2, 3)...)
+		options := workers("")
+		options.Topics = []string{"jobs", "brief"}
+		m := q.join(options)
+		copyAll := func() *furrow.AtomicWrite {
+			w := new(furrow.AtomicWrite)
+			for _, r := range q.poll(m, 10) {
+				w.Add("out", r.Message)
+			}
+			return w
+		}
+		w := copyAll()
+		q.NoError(q.b.DeleteTopic(q.ctx, "brief"))
+		q.ErrorIs(m.CommitAtomic(q.ctx, w), furrow.ErrFenced)
+		q.create("brief", topic.Config{})
+		q.NoError(m.CommitAtomic(q.ctx, copyAll()))
+		q.Equal(span(0, 2), jobNumbers(q.stored("out")))
+	})
+}

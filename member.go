@@ -206,16 +206,23 @@ func (m *Member) CommitOffsets(ctx context.Context, offsets ...group.Offset) err
 	return m.commit(ctx, progress)
 }
 
-// CommitAtomic is Commit with w's messages in the same atomic write. If it fails
-// with [ErrOutcomeUnknown], close the member and join again: the group's offsets
-// then tell whether the write took place.
+// CommitAtomic is Commit with w's messages in the same atomic write.
+//
+// After [ErrFenced] or [ErrOutcomeUnknown], discard w: the member has left, and
+// its next Poll joins again at the group's offsets, which agree with what was
+// stored. After any other error the member's positions are still past w's input,
+// so either try w again or close the member.
 func (m *Member) CommitAtomic(ctx context.Context, w *AtomicWrite) error {
 	progress, err := m.progress(ctx)
 	if err != nil {
 		return fmt.Errorf("atomic write: %w: %w", ErrNotStored, err)
 	}
-	if _, err = m.broker.writeAtomic(ctx, w, m.membership, progress); err == nil {
+	switch _, err = m.broker.writeAtomic(ctx, w, m.membership, progress); {
+	case err == nil:
 		m.committed(progress)
+	case errors.Is(err, ErrFenced), errors.Is(err, ErrOutcomeUnknown):
+		// In a partition that it kept, its next commit could pass input that has no output.
+		m.leave()
 	}
 	return err
 }
