@@ -33,9 +33,26 @@ type fetchReply struct {
 func (r *fetchReply) build(sources []source) (err error) {
 	c := r.connection
 	r.limitBytes = min(max(int(r.request.MaxBytes), 0), maxFetchBytes)
-	if r.call.reply, err = c.lease(&c.endpoint.budgets.replies, r.roomBytes(sources)); err != nil {
-		return err
+	for roomBytes := r.roomBytes(sources); ; {
+		if r.call.reply, err = c.lease(&c.endpoint.budgets.replies, roomBytes); err != nil {
+			return err
+		}
+		if r.encode(sources); len(r.frame) <= cap(r.call.reply.bytes) {
+			break
+		}
+		// A batch of many messages has outgrown what was paid for. It is dropped
+		// and read again, so that nothing unpaid is held during the wait.
+		roomBytes += len(r.frame)
+		r.call.reply.release()
+		r.frame, r.recordBytes, r.full, r.urgent = nil, 0, false, false
 	}
+	r.capped = r.full && int(r.request.MaxBytes) > maxFetchBytes
+	r.call.reply.bytes = r.frame
+	r.call.reply.fit()
+	return nil
+}
+
+func (r *fetchReply) encode(sources []source) {
 	r.frame = r.call.appendReplyHeader(r.call.reply.bytes)
 	r.frame = kbin.AppendInt32(r.frame, 0) // throttle time
 	if r.request.Version >= 7 {
@@ -51,13 +68,9 @@ func (r *fetchReply) build(sources []source) (err error) {
 		}
 		sources = sources[len(t.Partitions):]
 	}
-	r.capped = r.full && int(r.request.MaxBytes) > maxFetchBytes
-	r.call.reply.bytes = r.frame
-	r.call.reply.fit()
-	return nil
 }
 
-// roomBytes is what the reply may need, with one message past the limit.
+// roomBytes is what the reply is likely to need, with one message past the limit.
 func (r *fetchReply) roomBytes(sources []source) int {
 	headerBytes := 32 + partitionHeaderBytes*len(sources)
 	for _, t := range r.request.Topics {

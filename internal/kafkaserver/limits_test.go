@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"math"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -187,6 +188,24 @@ func TestStalledClientLosesTheMemoryThatOthersWaitFor(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestReplyPaysForABatchFarLargerThanItsClientAskedFor(t *testing.T) {
+	inBubble(t, Policy{MaxInFlightBytes: 1 << 20}, func(t *testing.T, b *broker) {
+		b.create("tiny", topic.Config{MaxMessageBytes: 1 << 10})
+		large := plain(t, slices.Repeat([]string{strings.Repeat("a", 500)}, 1000)...)
+		c, stalled, began := b.dial(), b.dial(), time.Now()
+		requireCode(t, nil, produce(c, "tiny", large).ErrorCode)
+		request := wiretest.Fetch("tiny", 0, 0)
+		request.Topics[0].Partitions[0].PartitionMaxBytes = 1
+		stalled.Send(request)
+		synctest.Wait()
+
+		c.Send(request)
+		require.Len(t, wiretest.Values(t, fetched(c).RecordBatches), 1000)
+		require.Equal(t, stallTimeout, time.Since(began), "there is memory for one such reply at a time")
+		stalled.RequireClosed()
+	})
 }
 
 func TestPanicInAHookCostsOnlyItsConnection(t *testing.T) {
