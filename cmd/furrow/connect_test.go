@@ -2,10 +2,14 @@ package main
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/furrow/furrow/furrowtest"
 	"github.com/furrow/furrow/internal/kafkaserver/wiretest"
+	"github.com/furrow/furrow/kafka"
+	"github.com/furrow/furrow/topic"
 )
 
 func TestCommandsReachARunningBroker(t *testing.T) {
@@ -18,6 +22,19 @@ func TestCommandsReachARunningBroker(t *testing.T) {
 	require.Regexp(t, `"sync": ?"never"`, runFurrow(t, "", "topic", "describe", "-b", address, "orders", "--json"))
 	runFurrow(t, "", "topic", "delete", "-b", address, "orders")
 	require.NotContains(t, runFurrow(t, "", "topic", "list", "-b", address), "orders")
+}
+
+func TestRemoteGroupStopsAtAnEndThatCompactionHasEmptied(t *testing.T) {
+	broker := furrowtest.New(t)
+	require.NoError(t, broker.CreateTopic(t.Context(), "orders", topic.Config{Compact: true, TombstoneTime: time.Millisecond}))
+	l, err := kafka.Listen(broker, kafka.Options{Address: "127.0.0.1:0"})
+	require.NoError(t, err)
+	defer l.Close()
+	runFurrow(t, `{"key":"a","value":"kept"}`+"\n"+`{"key":"b","value":null}`, "produce", "-b", l.Addr(), "orders", "--jsonl")
+	for runFurrow(t, "", "consume", "-b", l.Addr(), "orders") != "kept\n" {
+		require.NoError(t, broker.Compact(t.Context(), "orders"))
+	}
+	require.Equal(t, "kept\n", runFurrow(t, "", "consume", "-b", l.Addr(), "orders", "--group", "billing"))
 }
 
 func TestCommandsLogInOverTLS(t *testing.T) {

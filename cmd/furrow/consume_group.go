@@ -162,10 +162,11 @@ func (r *groupReader) commit(ctx context.Context) {
 func (r *groupReader) atEnd(ctx context.Context) (bool, error) {
 	settled := map[int]bool{}
 	for _, at := range r.member.Positions() {
-		if at.Offset < r.end(at.Partition) {
+		if at.Offset >= r.end(at.Partition) {
+			settled[at.Partition] = true
+		} else if !r.info.Config.Compact {
 			return false, nil
 		}
-		settled[at.Partition] = true
 	}
 	if len(settled) >= len(r.info.Partitions) {
 		return true, nil
@@ -178,7 +179,9 @@ func (r *groupReader) atEnd(ctx context.Context) (bool, error) {
 	}
 	self := r.member.ID()
 	for _, p := range d.Partitions {
-		if p.Topic == r.info.Name && self != "" && p.Owner != "" && p.Owner != self {
+		// A remote member's position stops short of a gap that compaction has left at the end.
+		onlyGapLeft := p.Owner == self && p.Lag == 0 && p.Committed >= p.Start
+		if p.Topic == r.info.Name && self != "" && p.Owner != "" && (p.Owner != self || onlyGapLeft) {
 			settled[p.Partition] = true
 		}
 	}
