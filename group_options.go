@@ -165,7 +165,7 @@ func inGroup(name string, err error) error {
 func (j *joiner) join(ctx context.Context) (backend.Membership, error) {
 	o := &j.options
 	return j.broker.backend.JoinGroup(ctx, backend.Subscription{
-		Group: o.Group, MemberID: o.MemberID, Topics: o.Topics, Assignor: o.Assignor,
+		Group: o.Group, MemberID: o.MemberID, Topics: o.Topics, Assignor: o.Assignor, ReleaseTimeout: j.sessionTimeout(),
 		Start: func(ctx context.Context, p group.Partition) (int64, error) { return j.broker.offsetOf(ctx, p, o.From) },
 	})
 }

@@ -2,11 +2,14 @@ package remote_test
 
 import (
 	"context"
+	"net"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/furrow/furrow"
 	"github.com/furrow/furrow/group"
@@ -86,4 +89,35 @@ func TestAMemberOutlivesARestartAndItsTopic(t *testing.T) {
 	require.NoError(t, p.send(t, "new"))
 	assert.Equal(t, "new", string(next(t, m).Value))
 	assert.Equal(t, []group.Offset{{Topic: "orders", Offset: 1}}, m.Positions())
+}
+
+// joinSpy reports how long each join asks a rebalance to wait.
+type joinSpy struct {
+	net.Conn
+	patience chan time.Duration
+}
+
+func (c joinSpy) Write(frame []byte) (int, error) {
+	header := kbin.Reader{Src: frame}
+	_, key, version, _, _ := header.Int32(), header.Int16(), header.Int16(), header.Int32(), header.NullableString()
+	if join := (kmsg.JoinGroupRequest{Version: version}); key == join.Key() && join.ReadFrom(header.Src) == nil {
+		select {
+		case c.patience <- time.Duration(join.RebalanceTimeoutMillis) * time.Millisecond:
+		default:
+		}
+	}
+	return c.Conn.Write(frame)
+}
+
+func TestARebalanceWaitsForAMemberAsLongAsItsSessionLasts(t *testing.T) {
+	patience := make(chan time.Duration, 1)
+	p := newPair(t, topic.Config{}, remote.Options{Dial: func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, address)
+		return joinSpy{conn, patience}, err
+	}})
+	options := billing()
+	options.SessionTimeout = time.Hour
+	_, err := p.remote.JoinGroup(t.Context(), options)
+	require.NoError(t, err)
+	assert.GreaterOrEqual(t, <-patience, time.Hour)
 }

@@ -2,6 +2,7 @@ package backend
 
 import (
 	"context"
+	"time"
 
 	"github.com/furrow/furrow/group"
 	"github.com/furrow/furrow/message"
@@ -30,6 +31,8 @@ type Subscription struct {
 	// Topics are sorted and distinct.
 	Topics   []string
 	Assignor group.Assignor
+	// ReleaseTimeout is how long the root may take to answer a revocation.
+	ReleaseTimeout time.Duration
 	// Start gives the starting position in a topic where the group has no offset
 	// at all. Where it only lacks some partitions, those start at the earliest.
 	// The backend commits such positions before it announces their leases.

@@ -23,6 +23,10 @@ const (
 	// sessionTimeout is how long a dead process keeps its partitions. Kafka
 	// allows no less than 6 seconds.
 	sessionTimeout = 10 * time.Second
+	// A rebalance waits for a live member as long as the root may take to let go,
+	// and then for its last commit. The protocol has room for 24 days.
+	maxReleaseTimeout = 24 * time.Hour
+	rebalanceSlack    = time.Minute
 	// A member hears of a rebalance only by its heartbeat.
 	heartbeatInterval = 100 * time.Millisecond
 	// memberFetchWait bounds the delay of a partition that is resumed while a
@@ -119,6 +123,7 @@ func (m *member) start(ctx context.Context) (err error) {
 		kgo.ConsumeTopics(s.Topics...),
 		kgo.Balancers(&balancer{assignor: s.Assignor, memberID: s.MemberID, fail: m.fail}),
 		kgo.SessionTimeout(sessionTimeout),
+		kgo.RebalanceTimeout(min(s.ReleaseTimeout, maxReleaseTimeout)+rebalanceSlack),
 		kgo.HeartbeatInterval(heartbeatInterval),
 		kgo.MetadataMaxAge(time.Second), // for the leader to see added partitions
 		kgo.DisableAutoCommit(),
