@@ -16,6 +16,8 @@ func groupCases() map[string]func(*suite) {
 	return map[string]func(*suite){
 		"a group resumes where it stopped":             (*suite).groupResumes,
 		"a group's start is stored when it joins":      (*suite).groupStartIsStored,
+		"what is sent after a join is read":            (*suite).joinFixesTheStart,
+		"lag counts partitions that were added":        (*suite).lagCountsAddedPartitions,
 		"a failing message is dead-lettered":           (*suite).groupDeadLetters,
 		"a hand-over between members repeats nothing":  (*suite).groupHandsOver,
 		"a member polls, seeks and commits":            (*suite).memberPolls,
@@ -80,6 +82,30 @@ func (s *suite) groupStartIsStored() {
 	s.NoError(p.SendBatch(s.ctx, numbered(5, 8), nil))
 	first.OnAssigned = nil
 	s.Equal(numbers(5, 8), s.consumeUntil(first, "7"))
+}
+
+func (s *suite) joinFixesTheStart() {
+	p := s.filled(5)
+	options := billing()
+	options.From = furrow.Latest()
+	m, err := s.b.JoinGroup(s.ctx, options)
+	s.NoError(err)
+	s.NoError(m.Close())
+	s.NoError(p.SendBatch(s.ctx, numbered(5, 8), nil))
+	s.EqualValues(3, s.describeBilling().Lag())
+}
+
+func (s *suite) lagCountsAddedPartitions() {
+	s.filled(1)
+	s.consumeUntil(billing(), "0")
+	s.NoError(s.b.AlterTopic(s.ctx, orders, func(c *topic.Config) { c.Partitions = 2 }))
+	p, err := s.b.NewProducer(orders, furrow.ProducerOptions{Partitioner: topic.Fixed(1)})
+	s.NoError(err)
+	s.NoError(errors.Join(p.SendBatch(s.ctx, numbered(1, 4), nil), p.Close()))
+	s.Equal([]group.Progress{
+		{Topic: orders, Committed: 1, End: 1},
+		{Topic: orders, Partition: 1, Committed: -1, End: 3, Lag: 3},
+	}, s.describeBilling().Partitions)
 }
 
 func (s *suite) groupDeadLetters() {

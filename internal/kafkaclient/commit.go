@@ -70,18 +70,47 @@ func (b *Backend) committed(ctx context.Context, name string) (map[group.Partiti
 // startingOffsets returns where to read each new partition from, and commits
 // the positions that the group lacked.
 func (m *member) startingOffsets(client *kgo.Client, partitions []group.Partition) (map[group.Partition]int64, error) {
-	b, s := m.backend, m.subscription
-	ctx, cancel := b.bound(m.ctx)
+	ctx, cancel := m.backend.bound(m.ctx)
 	defer cancel()
-	offsets, err := b.committed(ctx, s.Group)
+	offsets, fresh, err := m.backend.positions(ctx, m.subscription, partitions)
 	if err != nil {
 		return nil, err
+	}
+	return offsets, m.commit(ctx, client, fresh, nil)
+}
+
+// storeStarts begins the topics that are new to the group before the join returns,
+// so that a start at the latest offset misses nothing that is sent afterwards. A
+// group that has members refuses this, and leaves it to the first assignment.
+func (b *Backend) storeStarts(ctx context.Context, s backend.Subscription) error {
+	ctx, cancel := b.bound(ctx)
+	defer cancel()
+	firsts := make([]group.Partition, len(s.Topics))
+	for i, name := range s.Topics {
+		firsts[i].Topic = name
+	}
+	_, fresh, err := b.positions(ctx, s, firsts)
+	if err == nil && len(fresh) > 0 {
+		err = b.retry(ctx, func() error { return b.commitOffsets(ctx, s.Group, "", noGeneration, fresh) })
+	}
+	// An unknown topic may only be one that the coordinator has yet to hear of.
+	if errors.Is(err, fault.ErrFenced) || errors.Is(err, fault.ErrUnknownTopic) {
+		return nil
+	}
+	return err
+}
+
+// positions returns the group's offsets, with a start for each of partitions that
+// has none. Those are also in fresh, and are not committed yet.
+func (b *Backend) positions(ctx context.Context, s backend.Subscription, partitions []group.Partition,
+) (offsets map[group.Partition]int64, fresh []group.Offset, err error) {
+	if offsets, err = b.committed(ctx, s.Group); err != nil {
+		return nil, nil, err
 	}
 	begun := map[string]bool{}
 	for p := range offsets {
 		begun[p.Topic] = true
 	}
-	var fresh []group.Offset
 	for _, p := range partitions {
 		if _, found := offsets[p]; found {
 			continue
@@ -92,7 +121,7 @@ func (m *member) startingOffsets(client *kgo.Client, partitions []group.Partitio
 		if !begun[p.Topic] {
 			v, err := b.lookUp(ctx, p.Topic, "")
 			if err != nil {
-				return nil, err
+				return nil, nil, err
 			}
 			count, first = max(count, len(v.Partitions)), 0
 		}
@@ -103,12 +132,12 @@ func (m *member) startingOffsets(client *kgo.Client, partitions []group.Partitio
 				offsets[p], err = s.Start(ctx, p)
 			}
 			if err != nil {
-				return nil, err
+				return nil, nil, err
 			}
 			fresh = append(fresh, group.Offset{Topic: p.Topic, Partition: p.Partition, Offset: offsets[p]})
 		}
 	}
-	return offsets, m.commit(ctx, client, fresh, nil)
+	return offsets, fresh, nil
 }
 
 func (m *member) Commit(ctx context.Context, progress []backend.Progress) error {

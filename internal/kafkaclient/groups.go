@@ -94,41 +94,46 @@ func (b *Backend) progress(ctx context.Context, d *group.Description) (all []gro
 	if err != nil {
 		return nil, err
 	}
-	owners := map[group.Partition]string{}
+	owners, begun := map[group.Partition]string{}, map[string]bool{}
 	for _, m := range d.Members {
 		for _, p := range m.Partitions {
-			owners[p] = m.ID
-			if _, found := offsets[p]; !found {
-				offsets[p] = -1
-			}
+			owners[p], begun[p.Topic] = m.ID, false
 		}
 	}
-	var name string
-	var v *view
-	for _, p := range slices.SortedFunc(maps.Keys(offsets), group.Partition.Compare) {
-		if p.Topic != name {
-			name = p.Topic
-			if v, err = b.describe(ctx, name); err != nil && !errors.Is(err, fault.ErrUnknownTopic) {
-				return nil, err
+	for p := range offsets {
+		begun[p.Topic] = true
+	}
+	for _, name := range slices.Sorted(maps.Keys(begun)) {
+		v, err := b.describe(ctx, name)
+		if errors.Is(err, fault.ErrUnknownTopic) {
+			continue // it was deleted
+		} else if err != nil {
+			return nil, err
+		}
+		for i, bounds := range v.Partitions {
+			p := group.Partition{Topic: name, Partition: i}
+			progress := group.Progress{Topic: name, Partition: i, Owner: owners[p], Committed: -1, Start: bounds.Start, End: bounds.End}
+			if offset, committed := offsets[p]; committed {
+				progress.Committed = offset
+			}
+			if begun[name] || progress.Owner != "" {
+				progress.Lag = b.lag(ctx, v, progress)
+				all = append(all, progress)
 			}
 		}
-		if v == nil || checkPartition(v, p.Partition) != nil {
-			continue // its topic was deleted
-		}
-		progress := group.Progress{
-			Topic: p.Topic, Partition: p.Partition, Owner: owners[p], Committed: offsets[p],
-			Start: v.Partitions[p.Partition].Start, End: v.Partitions[p.Partition].End, Lag: -1,
-		}
-		next := max(progress.Committed, progress.Start)
-		if v.Config.Compact && next < progress.End {
-			next = b.skipGap(ctx, v, p.Partition, next)
-		}
-		if progress.End >= 0 {
-			progress.Lag = max(progress.End-next, 0)
-		}
-		all = append(all, progress)
 	}
 	return all, nil
+}
+
+func (b *Backend) lag(ctx context.Context, v *view, p group.Progress) int64 {
+	if p.End < 0 {
+		return -1
+	}
+	next := max(p.Committed, p.Start)
+	if v.Config.Compact && next < p.End {
+		next = b.skipGap(ctx, v, p.Partition, next)
+	}
+	return max(p.End-next, 0)
 }
 
 func (b *Backend) SetGroupOffsets(ctx context.Context, name string, offsets []group.Offset) error {

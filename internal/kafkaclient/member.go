@@ -60,6 +60,9 @@ func (b *Backend) JoinGroup(ctx context.Context, s backend.Subscription) (backen
 	if err := b.checkJoin(ctx, s); err != nil {
 		return nil, inGroup(s.Group, err)
 	}
+	if err := b.storeStarts(ctx, s); err != nil {
+		return nil, inGroup(s.Group, err)
+	}
 	if s.MemberID == "" {
 		s.MemberID = "member-" + rand.Text()
 	}
