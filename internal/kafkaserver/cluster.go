@@ -32,6 +32,13 @@ type Cluster interface {
 	DeleteTopic(ctx context.Context, name string) error
 }
 
+// Confirmer is a [Cluster] in which a node can be deposed without knowing.
+type Confirmer interface {
+	// Confirm returns nil once the partitions' roles are no older than the call.
+	// It gives up by itself, soon.
+	Confirm(ctx context.Context) error
+}
+
 // Node is a live broker.
 type Node struct {
 	ID int32

@@ -46,6 +46,7 @@ func (c *connection) fetch(call *call, request *kmsg.FetchRequest) kmsg.Response
 		return response
 	}
 	sources := c.sources(request)
+	c.confirmEnds(sources)
 	wait := min(time.Duration(request.MaxWaitMillis)*time.Millisecond, maxFetchWait)
 	if call.decoded.sizeBytes > 0 {
 		wait = min(wait, maxCostlyFetchWait)
@@ -93,6 +94,25 @@ func (c *connection) sources(request *kmsg.FetchRequest) []source {
 		}
 	}
 	return sources
+}
+
+// confirmEnds keeps a deposed leader that has not heard so from calling an offset
+// out of range. Its successor may have shown that offset, and the client would
+// stop, or skip to an end.
+func (c *connection) confirmEnds(sources []source) {
+	confirmer, replicated := c.cluster.(Confirmer)
+	var asked bool
+	var err error
+	for i := 0; replicated && i < len(sources); i++ {
+		if s := &sources[i]; s.err == nil && s.asked.FetchOffset > s.partition.End() {
+			if !asked {
+				asked, err = true, confirmer.Confirm(c.ctx)
+			}
+			if err != nil {
+				s.err = kerr.NotLeaderForPartition
+			}
+		}
+	}
 }
 
 func shuffle[T any](items []T) {

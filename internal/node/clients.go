@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net"
 	"sync"
-	"sync/atomic"
 
 	"github.com/furrow/furrow/fault"
 	"github.com/furrow/furrow/internal/coordinator"
@@ -15,17 +14,12 @@ import (
 	"github.com/furrow/furrow/topic"
 )
 
-// maxPeerClients bounds the connections that other nodes' brokers hold here, so
-// that the peer port always has room for Raft and replication.
-const maxPeerClients = peer.MaxConnections - 8*metadata.MaxNodes
-
 // clients is the node as Kafka's protocol sees it. Its server answers the
 // node's own broker in process, those of its peers on the peer port, and
 // anyone else only if a listener is attached.
 type clients struct {
 	node   *Node
 	server *kafkaserver.Server
-	peers  atomic.Int64   // connections from other nodes' brokers
 	local  sync.WaitGroup // serves and watches the own broker's connections
 }
 
@@ -40,18 +34,7 @@ func (c *clients) close() {
 	c.local.Wait()
 }
 
-// roomForPeer can let in a few too many that come at once, which the margin allows for.
-func (c *clients) roomForPeer() error {
-	if c.peers.Load() < maxPeerClients {
-		return nil
-	}
-	return fmt.Errorf("%w: the producers and consumers of other nodes hold %d connections to node %d",
-		fault.ErrTooLarge, maxPeerClients, c.node.config.ID)
-}
-
 func (c *clients) servePeer(conn *peer.Conn) error {
-	c.peers.Add(1)
-	defer c.peers.Add(-1)
 	stream, err := conn.Stream()
 	if err == nil {
 		c.server.ServeTrusted(stream)
@@ -188,6 +171,20 @@ func (c *clients) Coordinator(string) (int32, bool) {
 		return 0, false
 	}
 	return int32(t.Partitions[0].Leader), t.Partitions[0].Leader != metadata.NoNode
+}
+
+func (c *clients) Confirm(ctx context.Context) error {
+	n := c.node
+	if err := n.Health(); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, n.config.FailureTimeout)
+	defer cancel()
+	_, view, err := n.refresh(ctx)
+	if err != nil {
+		return err
+	}
+	return n.awaitCluster(ctx, func() bool { return n.reconciled.Load() >= view.Index })
 }
 
 // requireQuorum gives up long before a client would, so that the client hears

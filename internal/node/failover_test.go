@@ -1,14 +1,19 @@
 package node_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/furrow/furrow/fault"
 	"github.com/furrow/furrow/internal/coordinator"
@@ -243,5 +248,33 @@ func TestAThousandPartitionsFailOverInOneEntry(t *testing.T) {
 			return nil
 		}))
 		require.Equal(t, view.Index+1, r.view().Index)
+	})
+}
+
+func TestOnlyALeaderInTouchCallsAnOffsetOutOfRange(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newCluster(t, 3)
+		h := r.fill()
+		deposed := r.awaitLeader("t")
+		r.isolate(deposed)
+		successor := r.awaitLeader("t", deposed)
+		r.send(h, "beyond the old leader's end")
+
+		socket := r.network.Start("client")
+		fetch := func(id int, offset int64) error {
+			dial := func(ctx context.Context, _, address string) (net.Conn, error) { return socket.Dial(ctx, address) }
+			client, err := kgo.NewClient(kgo.SeedBrokers(clientAddress(id)), kgo.Dialer(dial))
+			require.NoError(t, err)
+			defer client.Close()
+			request, partition := kmsg.NewPtrFetchRequest(), kmsg.NewFetchRequestTopicPartition()
+			partition.FetchOffset = offset
+			request.Topics = []kmsg.FetchRequestTopic{{Topic: "t", Partitions: []kmsg.FetchRequestTopicPartition{partition}}}
+			reply, err := request.RequestWith(t.Context(), client.SeedBrokers()[0])
+			require.NoError(t, err)
+			return kerr.ErrorForCode(reply.Topics[0].Partitions[0].ErrorCode)
+		}
+		require.ErrorIs(t, fetch(deposed, 41), kerr.NotLeaderForPartition)
+		require.NoError(t, fetch(successor, 41))
+		require.ErrorIs(t, fetch(successor, 42), kerr.OffsetOutOfRange)
 	})
 }

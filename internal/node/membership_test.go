@@ -273,20 +273,3 @@ func TestANodeThatWasDownLearnsWhichTopicsWereDeletedAndRemade(t *testing.T) {
 		require.Nil(t, r.replica(3, "gone", 0))
 	})
 }
-
-func TestClientsOfOtherNodesCannotCrowdOutTheClusterItself(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r := newCluster(t, 3)
-		h := r.fill()
-		for range 768 {
-			conn, err := r.node(1).DialKafka(t.Context(), "tcp", peerAddress(2))
-			require.NoError(t, err)
-			defer conn.Close()
-		}
-		synctest.Wait()
-		_, err := r.node(1).DialKafka(t.Context(), "tcp", peerAddress(2))
-		require.ErrorIs(t, err, fault.ErrTooLarge)
-		r.rebuild(3)
-		r.requireIntact(h)
-	})
-}

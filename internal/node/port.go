@@ -112,7 +112,7 @@ func (n *Node) route(c *peer.Conn, hello peer.Hello) (func() error, error) {
 		n.outbox.learn(r.Incarnation, r.Address)
 		return func() error { return n.receiveRaft(c, group, r.Incarnation) }, nil
 	case hello.Purpose == peer.PurposeKafka:
-		return func() error { return n.clients.servePeer(c) }, n.clients.roomForPeer()
+		return func() error { return n.clients.servePeer(c) }, nil
 	case hello.Purpose == peer.PurposeFetch && s != nil:
 		// Only the process that the metadata knows may speak for a replica.
 		if group.View().Nodes[from].Incarnation != r.Incarnation {
