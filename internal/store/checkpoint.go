@@ -62,6 +62,13 @@ func (s *Store) finalCheckpoint() error {
 		unsaved[i] = partitions[i].Seal(fault.ErrClosed)
 		return nil
 	})
+	// Rebuilt indexes alone change manifests. A kill among those must not leave a
+	// store that looks clean, whose next writer would trust their unsynced names.
+	if slices.Contains(unsaved, true) && !s.begun.Load() {
+		if _, err := s.checkpoint(false); err != nil {
+			return err
+		}
+	}
 	s.mu.Lock()
 	s.changed = nil
 	for i, p := range partitions {

@@ -210,3 +210,22 @@ func TestPartitionAgreesWithAList(t *testing.T) {
 		})
 	}
 }
+
+func TestKillWhileCloseSavesRebuiltIndexesIsRecoveredFrom(t *testing.T) {
+	disk, want := smallStore(t, message.FormatV2, false, false)
+	require.NoError(t, disk.Remove("/s/topics/t/0/00000000000000000000.index"))
+	s := open(t, "/s", store.Options{FS: disk})
+	_, err := readFrom(partition(t, s, "t"), 1, 100)
+	require.NoError(t, err)
+	var kills []*simfs.FS
+	disk.SetHook(func(simfs.Call) error {
+		kills = append(kills, disk.KillCopy())
+		return nil
+	})
+	require.NoError(t, s.Close())
+	for _, killed := range kills {
+		send(t, partition(t, open(t, "/s", store.Options{FS: killed}), "t"), "next")
+		after := open(t, "/s", store.Options{FS: killed.PowerCut(simfs.DropUnsynced)})
+		require.Equal(t, append(want[:smallCount:smallCount], "next"), values(t, partition(t, after, "t")))
+	}
+}
