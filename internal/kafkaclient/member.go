@@ -9,6 +9,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -48,6 +49,9 @@ type member struct {
 	ctx     context.Context
 	fail    context.CancelCauseFunc
 	running sync.WaitGroup
+	abort   context.CancelFunc // ends the requests of client
+	// requests counts joins and syncs; waiting is the one under way, or 0.
+	requests, waiting atomic.Int64
 
 	mu        sync.Mutex
 	leases    map[group.Partition]*lease
@@ -121,7 +125,9 @@ func (m *member) start(ctx context.Context) (err error) {
 		return err
 	}
 	m.running.Go(m.fetchLoop)
+	m.running.Go(m.watchRebalances)
 	m.client, err = b.newClient(
+		m.detach(),
 		kgo.ConsumerGroup(s.Group),
 		kgo.ConsumeTopics(s.Topics...),
 		kgo.Balancers(&balancer{assignor: s.Assignor, memberID: s.MemberID, fail: m.fail}),
@@ -282,6 +288,7 @@ func (m *member) Close() {
 		ctx, cancel := context.WithTimeout(context.Background(), leaveTimeout)
 		defer cancel()
 		_ = m.client.LeaveGroupContext(ctx) // failing that, the session times out
+		m.abort()
 	}
 	m.backend.closeClient(m.client)
 	m.backend.closeClient(m.fetcher)

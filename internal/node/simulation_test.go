@@ -401,3 +401,12 @@ func (s *simulation) verdict() (acknowledged int, err error) {
 	}
 	return acknowledged, err
 }
+
+// In these seeds the group's coordinator vanishes while it holds a member's join.
+func TestAGroupOutlivesACoordinatorThatVanishesInARebalance(t *testing.T) {
+	t.Parallel()
+	for _, seed := range []uint64{10056, 10064} {
+		_, err := simulate(t, seed, false)
+		require.NoError(t, err, "seed %d", seed)
+	}
+}
