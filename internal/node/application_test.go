@@ -34,6 +34,11 @@ func (s *simulation) startApplication(ctx context.Context) (finish func() error)
 	producer, err := broker.NewProducer(simulatedTopic, furrow.ProducerOptions{})
 	require.NoError(s.t, err)
 
+	// franz-go holds a mutex while it asks for its producer id, and a goroutine
+	// that waits for a mutex stops the fake clock. So it asks before any fault.
+	_, err = producer.Send(ctx, furrow.Message{Value: []byte("application starts")})
+	require.NoError(s.t, err)
+
 	var acknowledged, handled sync.Map
 	s.every(ctx, 2, 200*time.Millisecond, func(random *rand.Rand) {
 		value := fmt.Sprint("application ", random.Uint64())

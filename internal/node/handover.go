@@ -23,7 +23,7 @@ func (s *session) reviewCopies(now time.Time) {
 				p.successorSince = time.Time{}
 			case p.successorSince.IsZero():
 				p.successorSince = now
-			case now.Sub(p.successorSince) >= s.node.config.FailureTimeout/2:
+			case now.Sub(p.successorSince) >= s.node.config.FailureTimeout/2, p.replica.End() == 0: // best moved before it is in use
 				due, leaving = append(due, t.ref(index)), append(leaving, p.replica)
 			}
 		}
