@@ -125,7 +125,7 @@ func (s *Store) checkUnused(entries []vfs.Entry) error {
 			return err
 		}
 		inside = slices.DeleteFunc(inside, func(e vfs.Entry) bool {
-			return !e.Dir && slices.Contains([]string{checkpointName, checkpointName + ".tmp", reserveName}, e.Name)
+			return !e.Dir && slices.Contains([]string{checkpointName, checkpointName + ".tmp", reserveName, liveName}, e.Name)
 		})
 		switch {
 		case err == nil && len(inside) == 0 && (entry.Name == topicsName || entry.Name == journalName):

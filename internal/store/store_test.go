@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/furrow/furrow/fault"
 	"github.com/furrow/furrow/internal/replica"
 	"github.com/furrow/furrow/internal/simfs"
 	"github.com/furrow/furrow/internal/store"
@@ -228,4 +229,17 @@ func TestKillWhileCloseSavesRebuiltIndexesIsRecoveredFrom(t *testing.T) {
 		after := open(t, "/s", store.Options{FS: killed.PowerCut(simfs.DropUnsynced)})
 		require.Equal(t, append(want[:smallCount:smallCount], "next"), values(t, partition(t, after, "t")))
 	}
+}
+
+func TestStoreThatLostItsIdentityBeforeItsFirstUseIsMadeAgain(t *testing.T) {
+	disk := simfs.New(simfs.Options{})
+	require.NoError(t, open(t, "/s", store.Options{FS: disk}).Close())
+	require.NoError(t, disk.Remove("/s/furrow.json"))
+	s := open(t, "/s", store.Options{FS: disk})
+	send(t, create(t, s, "t", topic.Config{}), "kept")
+	require.NoError(t, s.Close())
+
+	require.NoError(t, disk.Remove("/s/furrow.json"))
+	_, err := store.Open("/s", store.Options{FS: disk})
+	require.ErrorIs(t, err, fault.ErrCorrupt)
 }
