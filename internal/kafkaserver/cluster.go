@@ -151,3 +151,10 @@ func (l lone) AlterTopic(ctx context.Context, name string, change func(*topic.Co
 func (l lone) DeleteTopic(ctx context.Context, name string) error {
 	return l.admin.DeleteTopic(ctx, name)
 }
+
+func (c *connection) confirm() error {
+	if confirmer, replicated := c.cluster.(Confirmer); replicated {
+		return confirmer.Confirm(c.ctx)
+	}
+	return nil
+}

@@ -100,13 +100,12 @@ func (c *connection) sources(request *kmsg.FetchRequest) []source {
 // out of range. Its successor may have shown that offset, and the client would
 // stop, or skip to an end.
 func (c *connection) confirmEnds(sources []source) {
-	confirmer, replicated := c.cluster.(Confirmer)
 	var asked bool
 	var err error
-	for i := 0; replicated && i < len(sources); i++ {
+	for i := range sources {
 		if s := &sources[i]; s.err == nil && s.asked.FetchOffset > s.partition.End() {
 			if !asked {
-				asked, err = true, confirmer.Confirm(c.ctx)
+				asked, err = true, c.confirm()
 			}
 			if err != nil {
 				s.err = kerr.NotLeaderForPartition

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -23,6 +24,7 @@ func (c *connection) offsetCommit(_ *call, request *kmsg.OffsetCommitRequest) km
 	groupErr := c.checkGroup(Read, request.Group)
 	var offsets []coordinator.Offset
 	var codes []*int16
+	confirm := sync.OnceValue(c.confirm)
 	for _, t := range request.Topics {
 		topicErr := groupErr
 		if topicErr == nil {
@@ -37,9 +39,7 @@ func (c *connection) offsetCommit(_ *call, request *kmsg.OffsetCommitRequest) km
 			}
 			err := topicErr
 			if err == nil {
-				if err = c.coordinator.Check(offset); errors.Is(err, fault.ErrTooLarge) {
-					err = kerr.OffsetMetadataTooLarge
-				}
+				err = c.checkOffset(offset, confirm)
 			}
 			answers[i].Partition, answers[i].ErrorCode = p.Partition, groupCodes.code(err)
 			if err == nil {
@@ -79,4 +79,20 @@ func (c *connection) commit(request *kmsg.OffsetCommitRequest, offsets []coordin
 		return err
 	}
 	return claim.Commit(ctx, offsets, current)
+}
+
+// checkOffset keeps a deposed coordinator that has not heard so from judging an
+// offset by its stale copy of the log, which would stop the member.
+func (c *connection) checkOffset(offset coordinator.Offset, confirm func() error) error {
+	err := c.coordinator.Check(offset)
+	if errors.Is(err, fault.ErrOutOfRange) {
+		if confirm() != nil {
+			return kerr.NotCoordinator
+		}
+		err = c.coordinator.Check(offset)
+	}
+	if errors.Is(err, fault.ErrTooLarge) {
+		return kerr.OffsetMetadataTooLarge
+	}
+	return err
 }
