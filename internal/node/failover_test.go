@@ -261,20 +261,30 @@ func TestOnlyALeaderInTouchCallsAnOffsetOutOfRange(t *testing.T) {
 		r.send(h, "beyond the old leader's end")
 
 		socket := r.network.Start("client")
-		fetch := func(id int, offset int64) error {
+		connect := func(id int) *kgo.Broker {
 			dial := func(ctx context.Context, _, address string) (net.Conn, error) { return socket.Dial(ctx, address) }
 			client, err := kgo.NewClient(kgo.SeedBrokers(clientAddress(id)), kgo.Dialer(dial))
 			require.NoError(t, err)
-			defer client.Close()
+			t.Cleanup(client.Close)
+			return client.SeedBrokers()[0]
+		}
+		fetch := func(id int, offset int64) error {
 			request, partition := kmsg.NewPtrFetchRequest(), kmsg.NewFetchRequestTopicPartition()
 			partition.FetchOffset = offset
 			request.Topics = []kmsg.FetchRequestTopic{{Topic: "t", Partitions: []kmsg.FetchRequestTopicPartition{partition}}}
-			reply, err := request.RequestWith(t.Context(), client.SeedBrokers()[0])
+			reply, err := request.RequestWith(t.Context(), connect(id))
 			require.NoError(t, err)
 			return kerr.ErrorForCode(reply.Topics[0].Partitions[0].ErrorCode)
 		}
 		require.ErrorIs(t, fetch(deposed, 41), kerr.NotLeaderForPartition)
 		require.NoError(t, fetch(successor, 41))
 		require.ErrorIs(t, fetch(successor, 42), kerr.OffsetOutOfRange)
+
+		commit := kmsg.NewPtrOffsetCommitRequest()
+		commit.Group = "g"
+		commit.Topics = []kmsg.OffsetCommitRequestTopic{{Topic: "t", Partitions: []kmsg.OffsetCommitRequestTopicPartition{{Offset: 41}}}}
+		reply, err := commit.RequestWith(t.Context(), connect(deposed))
+		require.NoError(t, err)
+		require.ErrorIs(t, kerr.ErrorForCode(reply.Topics[0].Partitions[0].ErrorCode), kerr.NotCoordinator)
 	})
 }
