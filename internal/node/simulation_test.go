@@ -100,7 +100,7 @@ func simulate(t *testing.T, seed uint64, breakInSyncRule bool) (acknowledged int
 			time.Sleep(s.upTo([]time.Duration{50 * time.Millisecond, time.Second, 4 * time.Second}[s.random.IntN(3)]))
 		}
 		s.recover()
-		time.Sleep(time.Second)
+		time.Sleep(4 * time.Second) // outlasts a client's request to a node that was cut off
 		stopClients()
 		s.clients.Wait()
 		applicationErr := finishApplication()
