@@ -40,6 +40,3 @@ func (c *Committer) Counters() Counters {
 		LastSyncTime: time.Duration(n.lastNanos.Load()),
 	}
 }
-
-// AppendedBytes is Counters().Bytes.
-func (c *Committer) AppendedBytes() int64 { return c.counters.bytes.Load() }
