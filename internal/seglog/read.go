@@ -27,14 +27,16 @@ func (c *Cursor) Offset() int64 { return c.offset }
 // the log's start is fault.ErrOutOfRange.
 func (l *Log) Read(c *Cursor, limit int64, dst []byte, maxBytes int) ([]byte, error) {
 	for {
+		// Listed first. The start rises before segments leave the list, so an
+		// offset that passes the check is in this one. And a segment that has a
+		// successor here is complete.
+		list := l.Segments()
 		if c.offset < l.Start() {
 			return dst, fault.ErrOutOfRange
 		}
 		if c.offset >= limit {
 			return dst, nil
 		}
-		// Listed before the read: a segment that has a successor is complete.
-		list := l.Segments()
 		s, err := c.locate(list)
 		out := dst
 		if err == nil {
@@ -52,6 +54,10 @@ func (l *Log) Read(c *Cursor, limit int64, dst []byte, maxBytes int) ([]byte, er
 			return out, nil
 		}
 		i := find(list, s.Base())
+		if list[i] != s {
+			c.segment = nil // it has left the log, and what follows it is another's successor
+			continue
+		}
 		if i == len(list)-1 || c.position.Byte < s.Meta().SizeBytes {
 			c.offset = max(c.offset, c.gapEnd(limit))
 			return out, nil
