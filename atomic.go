@@ -33,12 +33,14 @@ type AtomicWrite struct {
 
 // Add copies m into the write, for the partition that the topic's own
 // Partitioner picks. A message that the topic cannot take fails the write.
-func (w *AtomicWrite) Add(name string, m Message) { w.add(name, 0, false, m) }
+func (w *AtomicWrite) Add(topicName string, m Message) { w.add(topicName, 0, false, m) }
 
 // AddTo is Add for a given partition.
-func (w *AtomicWrite) AddTo(name string, partition int, m Message) { w.add(name, partition, true, m) }
+func (w *AtomicWrite) AddTo(topicName string, partition int, m Message) {
+	w.add(topicName, partition, true, m)
+}
 
-func (w *AtomicWrite) add(name string, partition int, chosen bool, m Message) {
+func (w *AtomicWrite) add(topicName string, partition int, chosen bool, m Message) {
 	if w.sizeBytes > maxAtomicBytes {
 		return
 	}
@@ -49,7 +51,7 @@ func (w *AtomicWrite) add(name string, partition int, chosen bool, m Message) {
 	for i := range m.Headers {
 		m.Headers[i].Value = w.keep(m.Headers[i].Value)
 	}
-	w.records, w.chosen = append(w.records, Record{Topic: name, Partition: partition, Message: m}), append(w.chosen, chosen)
+	w.records, w.chosen = append(w.records, Record{Topic: topicName, Partition: partition, Message: m}), append(w.chosen, chosen)
 }
 
 // keep copies data, and keeps null and empty apart.

@@ -50,16 +50,16 @@ type Consumer struct {
 const windowRecords = 64
 
 // NewConsumer returns a Consumer for one partition of a topic.
-func (b *Broker) NewConsumer(name string, partition int, options ConsumerOptions) (*Consumer, error) {
+func (b *Broker) NewConsumer(topicName string, partition int, options ConsumerOptions) (*Consumer, error) {
 	ctx := context.Background()
-	if err := b.checkTopic(ctx, name); err != nil {
+	if err := b.checkTopic(ctx, topicName); err != nil {
 		return nil, err
 	}
-	reader, err := b.backend.NewReader(name, partition, options.ReuseBuffers)
+	reader, err := b.backend.NewReader(topicName, partition, options.ReuseBuffers)
 	if err != nil {
 		return nil, err
 	}
-	c := &Consumer{broker: b, topic: name, partition: partition, reader: reader, stopAtEnd: options.StopAtEnd}
+	c := &Consumer{broker: b, topic: topicName, partition: partition, reader: reader, stopAtEnd: options.StopAtEnd}
 	if err := c.Seek(ctx, options.From); err != nil {
 		reader.Close()
 		return nil, err

@@ -19,9 +19,9 @@ func (b *Broker) Groups(ctx context.Context) ([]group.Summary, error) {
 
 // DescribeGroup returns a group's members, their partitions, and its offsets and
 // lag. A read-only store shows no members, as they live in the writer's process.
-func (b *Broker) DescribeGroup(ctx context.Context, name string) (group.Description, error) {
+func (b *Broker) DescribeGroup(ctx context.Context, name string) (group.Info, error) {
 	if err := b.checkGroup(ctx, name); err != nil {
-		return group.Description{}, err
+		return group.Info{}, err
 	}
 	return b.backend.DescribeGroup(ctx, name)
 }
@@ -75,7 +75,7 @@ func (b *Broker) ResetGroup(ctx context.Context, name string, options ResetOptio
 	return moves, nil
 }
 
-func (b *Broker) planReset(ctx context.Context, before group.Description, options ResetOptions) (moves []group.Move, err error) {
+func (b *Broker) planReset(ctx context.Context, before group.Info, options ResetOptions) (moves []group.Move, err error) {
 	topics := slices.Clone(options.Topics)
 	committed := map[group.Partition]int64{}
 	for _, p := range before.Partitions {

@@ -70,7 +70,7 @@ func getsWhatFollowsTheCut(t *testing.T, fs *simfs.FS) {
 
 	q = onDisk(t, q.crash(fs, simfs.DropUnsynced))
 	defer func() { q.NoError(q.b.Close()) }()
-	q.Equal([]group.Progress{{Topic: "jobs", Committed: 80, End: 110, Lag: 30, CutFrom: 100}}, q.describe().Partitions)
+	q.Equal([]group.PartitionInfo{{Topic: "jobs", Committed: 80, End: 110, Lag: 30, CutFrom: 100}}, q.describe().Partitions)
 	var done tally
 	var moves []group.Move
 	options := workers("")
@@ -301,7 +301,7 @@ func churn(t *testing.T, random *rand.Rand, rough bool) (handled map[int]int, se
 	partitions := 3
 	q.create("jobs", topic.Config{Partitions: partitions})
 	ledger := &churnLedger{t: t, handled: map[int]int{}, running: map[int]map[*context.Context]string{}}
-	assignor := []group.Assignor{group.Range{}, group.EvenRange{}, group.RoundRobin{}}[random.IntN(3)]
+	assignor := []group.Assignor{group.Range(), group.EvenRange(), group.RoundRobin()}[random.IntN(3)]
 	type member struct {
 		stop  func() error
 		fault *atomic.Int64

@@ -107,7 +107,7 @@ func (q *queueRig) poll(m *furrow.Member, limit int) []furrow.Record {
 	return records[:n]
 }
 
-func (q *queueRig) describe() group.Description {
+func (q *queueRig) describe() group.Info {
 	q.t.Helper()
 	d, err := q.b.DescribeGroup(q.ctx, "workers")
 	q.NoError(err)

@@ -15,6 +15,9 @@ import (
 
 // GroupOptions are the settings of one member of a consumer group. Only Group
 // and Topics are required.
+//
+// Retry and the fields after it say how handlers run, so they are for
+// [Broker.Consume] and [Broker.Transform]. [Broker.JoinGroup] refuses them.
 type GroupOptions struct {
 	// Group names the group; see [group.CheckName].
 	Group string
@@ -53,8 +56,6 @@ type GroupOptions struct {
 	// the OutOfRange policy. Consume may call it for several partitions at once.
 	// An embedded broker also logs a warning.
 	OnMove func(group.Move)
-
-	// The rest is for Consume and Transform only.
 
 	// Retry says what follows a handler's error. By default Consume returns it.
 	Retry RetryPolicy
@@ -120,7 +121,7 @@ func (b *Broker) newJoiner(ctx context.Context, o GroupOptions) (*joiner, error)
 		}
 	}
 	if o.Assignor == nil {
-		o.Assignor = group.Range{}
+		o.Assignor = group.Range()
 	}
 	o.BufferBytes = cmp.Or(o.BufferBytes, defaultGroupBufferBytes)
 	o.CommitInterval = cmp.Or(o.CommitInterval, defaultCommitInterval)

@@ -38,17 +38,17 @@ type ImportedPartition struct {
 // errors.ErrUnsupported. After a later failure the topic is deleted: at once, or,
 // if the process died, by the next [Open] for writing. Do not use the topic until
 // Import returns. It needs a local store that is not replicated.
-func (b *Broker) Import(ctx context.Context, name string, dirs []string, options ImportOptions) ([]ImportedPartition, error) {
-	if err := topic.CheckName(name); err != nil {
+func (b *Broker) Import(ctx context.Context, topicName string, dirs []string, options ImportOptions) ([]ImportedPartition, error) {
+	if err := topic.CheckName(topicName); err != nil {
 		return nil, err
 	}
 	s, err := b.local(ctx, "Import")
 	if err != nil {
 		return nil, err
 	}
-	results, err := kafkaimport.Run(ctx, s, name, dirs, options.Config, options.Progress)
+	results, err := kafkaimport.Run(ctx, s, topicName, dirs, options.Config, options.Progress)
 	if err != nil {
-		return nil, fmt.Errorf("topic %q was not imported: %w", name, err)
+		return nil, fmt.Errorf("topic %q was not imported: %w", topicName, err)
 	}
 	partitions := make([]ImportedPartition, len(results))
 	for i, result := range results {

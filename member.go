@@ -50,6 +50,8 @@ type holding struct {
 }
 
 // JoinGroup makes a member of a group. It gets its partitions as it polls.
+// A Member runs no handlers, so Retry, Workers, BufferBytes, CommitInterval and
+// DrainTimeout must be zero.
 func (b *Broker) JoinGroup(ctx context.Context, options GroupOptions) (*Member, error) {
 	j, err := b.newJoiner(ctx, options)
 	if err != nil {

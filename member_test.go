@@ -27,7 +27,7 @@ func TestMembersSharePartitionsByTheRangeRule(t *testing.T) {
 		d := q.describe()
 		q.Equal(group.KindEmbedded, d.Kind)
 		q.Equal("furrow-range", d.Assignor)
-		q.Equal(group.Member{ID: "b", Topics: []string{"jobs"}, Partitions: []group.Partition{jobsPartition(2), jobsPartition(3)}}, d.Members[1])
+		q.Equal(group.MemberInfo{ID: "b", Topics: []string{"jobs"}, Partitions: []group.Partition{jobsPartition(2), jobsPartition(3)}}, d.Members[1])
 		q.EqualValues(5, d.Lag())
 
 		q.NoError(members["b"].Close())
@@ -175,16 +175,16 @@ func TestStartingPositionIsStoredAtTheFirstJoin(t *testing.T) {
 
 // fussyAssignor is the range rule, but for one number of members.
 type fussyAssignor struct {
-	group.Range
+	group.Assignor
 	members int
 	then    group.Assignment
 }
 
-func (a fussyAssignor) Assign(members []group.Member, partitions map[string]int) (group.Assignment, error) {
+func (a fussyAssignor) Assign(members []group.MemberInfo, partitions map[string]int) (group.Assignment, error) {
 	if len(members) == a.members {
 		return a.then, nil
 	}
-	return a.Range.Assign(members, partitions)
+	return a.Assignor.Assign(members, partitions)
 }
 
 func TestRefusedJoinLeavesTheGroupAsItWas(t *testing.T) {
@@ -199,7 +199,7 @@ func TestRefusedJoinLeavesTheGroupAsItWas(t *testing.T) {
 				options.Assignor = assignor
 				return options
 			}
-			fussy := fussyAssignor{members: 2, then: then}
+			fussy := fussyAssignor{Assignor: group.Range(), members: 2, then: then}
 			a := q.join(with("a", fussy))
 			q.Empty(q.poll(a, 1))
 			before := q.describe()
@@ -210,7 +210,7 @@ func TestRefusedJoinLeavesTheGroupAsItWas(t *testing.T) {
 			_, err = q.b.JoinGroup(q.ctx, with("a", fussy))
 			q.ErrorIs(err, furrow.ErrConflict)
 			q.ErrorContains(err, `a member with the id "a"`)
-			_, err = q.b.JoinGroup(q.ctx, with("b", group.RoundRobin{}))
+			_, err = q.b.JoinGroup(q.ctx, with("b", group.RoundRobin()))
 			q.ErrorIs(err, furrow.ErrConflict)
 			q.ErrorContains(err, "roundrobin")
 			_, err = q.b.JoinGroup(q.ctx, furrow.GroupOptions{Group: "workers", Topics: []string{"jobs"}, Workers: 2})
@@ -225,7 +225,7 @@ func TestRefusedJoinLeavesTheGroupAsItWas(t *testing.T) {
 func TestAssignorThatFailsLaterStopsItsMembers(t *testing.T) {
 	withQueue(t, 1, func(q *queueRig) {
 		options := workers("a")
-		options.Assignor = fussyAssignor{members: 1, then: group.Assignment{"a": {jobsPartition(0)}}}
+		options.Assignor = fussyAssignor{Assignor: group.Range(), members: 1, then: group.Assignment{"a": {jobsPartition(0)}}}
 		stop := q.start(options, new(tally).handle)
 		pass(0)
 		q.NoError(q.b.AlterTopic(q.ctx, "jobs", func(c *topic.Config) { c.Partitions = 2 }))
@@ -303,7 +303,7 @@ func TestGroupNamesStayApartAndOffsetsBelongToTheTopicsID(t *testing.T) {
 		q.Equal(group.Summary{Name: name, Kind: group.KindEmpty}, groups[i])
 		d, err := reader.DescribeGroup(q.ctx, name)
 		q.NoError(err)
-		q.Equal([]group.Progress{{Topic: "jobs", Committed: int64(i), End: 10, Lag: int64(10 - i)}}, d.Partitions)
+		q.Equal([]group.PartitionInfo{{Topic: "jobs", Committed: int64(i), End: 10, Lag: int64(10 - i)}}, d.Partitions)
 	}
 	_, err = reader.JoinGroup(q.ctx, workers(""))
 	q.ErrorIs(err, furrow.ErrReadOnly)

@@ -73,8 +73,8 @@ type Producer struct {
 
 // NewProducer returns a Producer for a topic that exists. It sees partitions
 // that are added later.
-func (b *Broker) NewProducer(name string, options ProducerOptions) (*Producer, error) {
-	return b.newProducer(name, "", options)
+func (b *Broker) NewProducer(topicName string, options ProducerOptions) (*Producer, error) {
+	return b.newProducer(topicName, "", options)
 }
 
 func (b *Broker) newProducer(name, producerName string, options ProducerOptions) (*Producer, error) {

@@ -24,8 +24,8 @@ type Recovery struct {
 type TornWrite struct {
 	Topic     string `json:"topic"` // empty for the journal
 	Partition int    `json:"partition"`
-	// File now holds the bytes. Nothing reads it again.
-	File      string `json:"file"`
+	// SetAside is the file that now has the bytes. Nothing reads it again.
+	SetAside  string `json:"setAside"`
 	SizeBytes int64  `json:"sizeBytes"`
 }
 
@@ -39,7 +39,7 @@ func (b *Broker) Recovery() Recovery {
 	recovery := Recovery{Unclean: found.Unclean, ReplayedBytes: found.ReplayedBytes, Damage: slices.Clone(found.Damage)}
 	for _, torn := range found.SetAside {
 		recovery.TornWrites = append(recovery.TornWrites,
-			TornWrite{Topic: torn.Topic, Partition: torn.Partition, File: torn.File, SizeBytes: torn.Bytes})
+			TornWrite{Topic: torn.Topic, Partition: torn.Partition, SetAside: torn.File, SizeBytes: torn.Bytes})
 	}
 	return recovery
 }

@@ -34,6 +34,11 @@ func Verify(ctx context.Context, dir string, options VerifyOptions) (Verificatio
 	return Verification(found), err
 }
 
+// RepairOptions are the settings of [Repair]. There are none yet.
+type RepairOptions struct {
+	_ [0]func() // not comparable, so that a callback can be added
+}
+
 // Loss is damage that [Repair] took out of a store.
 type Loss struct {
 	// Damage names the file, and the offsets that now have no messages, if any.
@@ -49,13 +54,18 @@ type Loss struct {
 //
 // A replica is refused with [errors.ErrUnsupported]: it should copy from its
 // leader instead. After an error, Repair can be run again.
-func Repair(ctx context.Context, dir string) ([]Loss, error) {
+func Repair(ctx context.Context, dir string, _ RepairOptions) ([]Loss, error) {
 	found, err := store.Repair(ctx, dir, store.Options{})
 	var losses []Loss
 	for _, loss := range found {
 		losses = append(losses, Loss{Damage: loss.Damage, SetAside: loss.Aside})
 	}
 	return losses, err
+}
+
+// BackupOptions are the settings of [Broker.Backup]. There are none yet.
+type BackupOptions struct {
+	_ [0]func() // not comparable, so that a callback can be added
 }
 
 // Backup copies the store, as it is at one moment, into the directory dest,
@@ -65,7 +75,7 @@ func Repair(ctx context.Context, dir string) ([]Loss, error) {
 //
 // The copy has the topics, the groups' offsets and the producers' state. It
 // opens as a store of its own, not as a replica, and only once it is complete.
-func (b *Broker) Backup(ctx context.Context, dest string) error {
+func (b *Broker) Backup(ctx context.Context, dest string, _ BackupOptions) error {
 	s, err := b.local(ctx, "Backup")
 	if err != nil {
 		return err

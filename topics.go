@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/furrow/furrow/internal/topicconfig"
 	"github.com/furrow/furrow/topic"
 )
 
@@ -39,7 +40,7 @@ func (b *Broker) EnsureTopic(ctx context.Context, name string, config topic.Conf
 		return err
 	}
 	if config.Partitions < 0 {
-		_, err := config.Resolve()
+		_, err := topicconfig.Resolve(config)
 		return fmt.Errorf("topic %q: %w", name, err)
 	}
 	if differences := compareSettings(present, config); len(differences) > 0 {
@@ -116,27 +117,27 @@ func (b *Broker) DeleteTopic(ctx context.Context, name string) error {
 // DeleteBefore deletes a partition's messages below offset, which may be as
 // high as its end. Disk space comes back a whole segment at a time. Offsets
 // never restart, even when nothing is left.
-func (b *Broker) DeleteBefore(ctx context.Context, name string, partition int, offset int64) error {
-	if err := b.checkTopic(ctx, name); err != nil {
+func (b *Broker) DeleteBefore(ctx context.Context, topicName string, partition int, offset int64) error {
+	if err := b.checkTopic(ctx, topicName); err != nil {
 		return err
 	}
 	if offset < 0 {
-		return fmt.Errorf("%w: topic %q partition %d: offset %d is negative", ErrInvalid, name, partition, offset)
+		return fmt.Errorf("%w: topic %q partition %d: offset %d is negative", ErrInvalid, topicName, partition, offset)
 	}
-	return b.backend.DeleteBefore(ctx, name, partition, offset)
+	return b.backend.DeleteBefore(ctx, topicName, partition, offset)
 }
 
 // Compact compacts a topic now, where otherwise that happens in the background.
 // The topic must have Compact set, and the broker a local store.
-func (b *Broker) Compact(ctx context.Context, name string) error {
-	if err := topic.CheckName(name); err != nil {
+func (b *Broker) Compact(ctx context.Context, topicName string) error {
+	if err := topic.CheckName(topicName); err != nil {
 		return err
 	}
 	s, err := b.local(ctx, "Compact")
 	if err != nil {
 		return err
 	}
-	return s.Compact(ctx, name)
+	return s.Compact(ctx, topicName)
 }
 
 func (b *Broker) checkTopic(ctx context.Context, name string) error {

@@ -46,7 +46,7 @@ func (s *clusterStore) start(dir string) error {
 		s.nodes = append(s.nodes, node)
 	}
 	for _, node := range s.nodes {
-		if err := node.Ready(ctx); err != nil {
+		if err := node.WaitReady(ctx); err != nil {
 			return err
 		}
 	}

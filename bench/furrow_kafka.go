@@ -16,5 +16,5 @@ var listening = contender{name: "furrow", role: roleFurrow, open: func(dir strin
 	if err != nil {
 		return nil, errors.Join(err, s.close())
 	}
-	return dialKafka(listener.Addr(), func() error { return errors.Join(listener.Close(), s.close()) })
+	return dialKafka(listener.Address(), func() error { return errors.Join(listener.Close(), s.close()) })
 }}

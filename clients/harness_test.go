@@ -56,7 +56,7 @@ func start(t *testing.T, config topic.Config, options kafka.Options) fixture {
 	listener, err := kafka.Listen(broker, options)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, listener.Close()) })
-	return fixture{broker, t, ctx, listener.Addr()}
+	return fixture{broker, t, ctx, listener.Address()}
 }
 
 // numbered returns values that are worth compressing, or clients would not.

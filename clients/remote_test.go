@@ -84,7 +84,7 @@ func TestRemoteSharesAGroupWithKafkasClients(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	ended := make(chan error, 1)
 	go func() {
-		options := furrow.GroupOptions{Group: "billing", Topics: []string{"orders"}, Assignor: group.EvenRange{}}
+		options := furrow.GroupOptions{Group: "billing", Topics: []string{"orders"}, Assignor: group.EvenRange()}
 		ended <- b.Consume(ctx, options, func(context.Context, furrow.Record) error { return nil })
 	}()
 	require.Eventually(t, func() bool {

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -16,21 +17,21 @@ import (
 	"github.com/furrow/furrow/internal/node"
 )
 
-// Status is a cluster as one of its nodes sees it.
-type Status struct {
+// Info is a cluster as one of its nodes sees it.
+type Info struct {
 	// Cluster is the id that the cluster drew when it was founded.
 	Cluster string `json:"cluster"`
-	// Controller is a node id, or 0 while none is known. The rest may then be
+	// Controller is a node id, or -1 while none is known. The rest may then be
 	// out of date.
-	Controller int          `json:"controller"`
-	Nodes      []NodeStatus `json:"nodes"`
+	Controller int        `json:"controller"`
+	Nodes      []NodeInfo `json:"nodes"`
 	// Partitions are in order of topic. The leader of "__offsets" coordinates
 	// all consumer groups.
-	Partitions []PartitionStatus `json:"partitions"`
+	Partitions []PartitionInfo `json:"partitions"`
 }
 
-// NodeStatus is one node in a [Status].
-type NodeStatus struct {
+// NodeInfo is one node in an [Info].
+type NodeInfo struct {
 	ID          int    `json:"id"`
 	PeerAddress string `json:"peerAddress"`
 	// KafkaAddress is empty for a node that takes no clients.
@@ -40,11 +41,11 @@ type NodeStatus struct {
 	Voter bool `json:"voter"`
 }
 
-// PartitionStatus is one partition in a [Status].
-type PartitionStatus struct {
+// PartitionInfo is one partition in an [Info].
+type PartitionInfo struct {
 	Topic     string `json:"topic"`
 	Partition int    `json:"partition"`
-	// Leader is a node id, or 0 while no live replica is sure to have every
+	// Leader is a node id, or -1 while no live replica is sure to have every
 	// committed message.
 	Leader int `json:"leader"`
 	// Replicas begins with the node that leads when all is well.
@@ -62,13 +63,21 @@ type PartitionStatus struct {
 //
 // Like the functions below, it takes a node's own broker or one from package
 // remote, and gives [errors.ErrUnsupported] for any that is not a cluster's.
-func Describe(ctx context.Context, broker *furrow.Broker) (Status, error) {
-	var status Status
+func Describe(ctx context.Context, broker *furrow.Broker) (Info, error) {
 	answer, err := control(ctx, broker, nil)
-	if err == nil {
-		err = json.Unmarshal(answer, &status)
+	if err != nil {
+		return Info{}, err
 	}
-	return status, err
+	var info Info
+	if err := json.Unmarshal(answer, &info); err != nil {
+		return Info{}, err
+	}
+	// The nodes say 0 for none, which in package topic is an id of Kafka's.
+	info.Controller = cmp.Or(info.Controller, -1)
+	for i, p := range info.Partitions {
+		info.Partitions[i].Leader = cmp.Or(p.Leader, -1)
+	}
+	return info, nil
 }
 
 // AddNode makes room for a node. Start it next, with the longer peer list; it
@@ -92,8 +101,8 @@ func ReplaceNode(ctx context.Context, broker *furrow.Broker, id int, peerAddress
 // ForceLeader gives a partition that has no leader to a live replica. Committed
 // messages that the replica lacks are lost for good, and their offsets are used
 // again. It is for when every complete copy is gone.
-func ForceLeader(ctx context.Context, broker *furrow.Broker, topic string, partition, id int) error {
-	_, err := control(ctx, broker, &node.Order{ForceLeader: &metadata.ForceLeader{Topic: topic, Partition: partition, Node: id}})
+func ForceLeader(ctx context.Context, broker *furrow.Broker, topicName string, partition, id int) error {
+	_, err := control(ctx, broker, &node.Order{ForceLeader: &metadata.ForceLeader{Topic: topicName, Partition: partition, Node: id}})
 	return err
 }
 

@@ -49,7 +49,7 @@ func (c *trio) start(ids ...int) *trio {
 		c.t.Cleanup(func() { assert.NoError(c.t, node.Close()) })
 	}
 	for _, id := range ids {
-		require.NoError(c.t, c.nodes[id].Ready(c.t.Context()))
+		require.NoError(c.t, c.nodes[id].WaitReady(c.t.Context()))
 	}
 	return c
 }

@@ -22,7 +22,7 @@ type Node struct {
 }
 
 // Start opens the store in dir, making it if need be, and starts a node on it.
-// It does not wait for the other nodes: [Node.Ready] does, and so does a first
+// It does not wait for the other nodes: [Node.WaitReady] does, and so does a first
 // call such as EnsureTopic. ctx bounds only this call.
 //
 // These are refused with [furrow.ErrConflict], and change nothing: a directory
@@ -54,7 +54,7 @@ func Start(ctx context.Context, dir string, options Options) (*Node, error) {
 		if err != nil {
 			return nil, errors.Join(err, n.Close())
 		}
-		n.kafkaAddress = reachable(listener.AdvertisedAddr(), member.Address())
+		n.kafkaAddress = reachable(listener.AdvertisedAddress(), member.Address())
 	}
 	member.Start(n.kafkaAddress)
 	return n, nil
@@ -78,9 +78,9 @@ func (n *Node) Broker() *furrow.Broker { return n.broker }
 // without [Options.Kafka].
 func (n *Node) KafkaAddress() string { return n.kafkaAddress }
 
-// Ready waits until the node is in service and knows a controller. If ctx ends
+// WaitReady waits until the node is in service and knows a controller. If ctx ends
 // first, the error says what it was waiting for.
-func (n *Node) Ready(ctx context.Context) error { return n.member.Ready(ctx) }
+func (n *Node) WaitReady(ctx context.Context) error { return n.member.Ready(ctx) }
 
 // Done is closed when the node has stopped, by [Node.Close] or because the
 // cluster has refused it for good. It must still be closed.

@@ -1,6 +1,6 @@
 // Package fault holds the errors that every layer of Furrow shares, so that
 // one errors.Is test matches wherever a failure began. The root package gives
-// the same values under its own name.
+// those that a Broker can return under its own name too.
 //
 // An error from a write matches two values: its cause, and one of
 // [ErrNotStored] and [ErrOutcomeUnknown], which says whether a retry can
@@ -35,6 +35,9 @@ var (
 	ErrTopicExists = errors.New("topic exists")
 	// ErrDuplicate is a message that its producer has stored before.
 	ErrDuplicate = errors.New("duplicate message")
+	// ErrSequence is an idempotent Kafka producer's batch that neither follows its
+	// last one nor repeats one of its last five.
+	ErrSequence = errors.New("sequence number out of order")
 	// ErrConflict is a call whose condition on the present state does not hold.
 	ErrConflict = errors.New("conflict")
 	// ErrFenced is a call from a producer, group member or leader that has

@@ -1,7 +1,6 @@
 package group_test
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -12,31 +11,32 @@ import (
 
 	"github.com/furrow/furrow/fault"
 	"github.com/furrow/furrow/group"
+	"github.com/furrow/furrow/internal/assignment"
 )
 
 // drawGroup returns members in the order of their ids, and the topics' sizes.
-func drawGroup(t *rapid.T) ([]group.Member, map[string]int) {
+func drawGroup(t *rapid.T) ([]group.MemberInfo, map[string]int) {
 	names := []string{"a", "b", "c"}
 	partitions := map[string]int{}
 	for _, name := range names {
 		partitions[name] = rapid.IntRange(1, 70).Draw(t, "partitions")
 	}
-	members := make([]group.Member, rapid.IntRange(1, 40).Draw(t, "members"))
+	members := make([]group.MemberInfo, rapid.IntRange(1, 40).Draw(t, "members"))
 	for i := range members {
-		members[i] = group.Member{ID: fmt.Sprintf("m%02d", i), Topics: rapid.SliceOfN(rapid.SampledFrom(names), 1, 4).Draw(t, "topics")}
+		members[i] = group.MemberInfo{ID: fmt.Sprintf("m%02d", i), Topics: rapid.SliceOfN(rapid.SampledFrom(names), 1, 4).Draw(t, "topics")}
 	}
 	return members, partitions
 }
 
 // assignShuffled also checks that each partition has one owner, which subscribes.
-func assignShuffled(t *rapid.T, a group.Assignor, members []group.Member, partitions map[string]int) group.Assignment {
-	result, err := group.Assign(a, rapid.Permutation(members).Draw(t, "order"), partitions)
+func assignShuffled(t *rapid.T, a group.Assignor, members []group.MemberInfo, partitions map[string]int) group.Assignment {
+	result, err := assignment.Run(a, rapid.Permutation(members).Draw(t, "order"), partitions)
 	require.NoError(t, err)
 	return result
 }
 
 // runsOf returns each subscriber's partitions of one topic.
-func runsOf(result group.Assignment, members []group.Member, name string) (runs [][]int) {
+func runsOf(result group.Assignment, members []group.MemberInfo, name string) (runs [][]int) {
 	for _, m := range members {
 		if slices.Contains(m.Topics, name) {
 			var run []int
@@ -54,7 +54,7 @@ func runsOf(result group.Assignment, members []group.Member, name string) (runs 
 func TestRangeGivesEachMemberItsBlock(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		members, partitions := drawGroup(t)
-		result := assignShuffled(t, group.Range{}, members, partitions)
+		result := assignShuffled(t, group.Range(), members, partitions)
 		for name, count := range partitions {
 			runs := runsOf(result, members, name)
 			for i, run := range runs {
@@ -73,7 +73,7 @@ func TestRangeGivesEachMemberItsBlock(t *testing.T) {
 func TestEvenRangeGivesRunsInOrderWithTheLongerOnesFirst(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		members, partitions := drawGroup(t)
-		result := assignShuffled(t, group.EvenRange{}, members, partitions)
+		result := assignShuffled(t, group.EvenRange(), members, partitions)
 		for name := range partitions {
 			runs := runsOf(result, members, name)
 			require.True(t, slices.IsSorted(slices.Concat(runs...)))
@@ -90,7 +90,7 @@ func TestRoundRobinDealsLikeCards(t *testing.T) {
 		members, partitions := drawGroup(t)
 		want, turn := group.Assignment{}, 0
 		for _, name := range []string{"a", "b", "c"} {
-			reads := func(m group.Member) bool { return slices.Contains(m.Topics, name) }
+			reads := func(m group.MemberInfo) bool { return slices.Contains(m.Topics, name) }
 			for p := 0; p < partitions[name] && slices.ContainsFunc(members, reads); turn++ {
 				if m := members[turn%len(members)]; reads(m) {
 					want[m.ID] = append(want[m.ID], group.Partition{Topic: name, Partition: p})
@@ -98,42 +98,8 @@ func TestRoundRobinDealsLikeCards(t *testing.T) {
 				}
 			}
 		}
-		require.Equal(t, want, assignShuffled(t, group.RoundRobin{}, members, partitions))
+		require.Equal(t, want, assignShuffled(t, group.RoundRobin(), members, partitions))
 	})
-}
-
-type assignorFunc func([]group.Member, map[string]int) (group.Assignment, error)
-
-func (assignorFunc) Name() string { return "mine" }
-
-func (f assignorFunc) Assign(members []group.Member, partitions map[string]int) (group.Assignment, error) {
-	return f(members, partitions)
-}
-
-func TestAssignRefusesAFlawedAssignment(t *testing.T) {
-	members := []group.Member{{ID: "a", Topics: []string{"t"}}, {ID: "b", Topics: []string{"t"}}, {ID: "c", Topics: []string{"gone"}}}
-	assign := func(f assignorFunc) error {
-		_, err := group.Assign(f, members, map[string]int{"t": 1, "unread": 1})
-		return err
-	}
-	only := []group.Partition{{Topic: "t"}}
-	for text, result := range map[string]group.Assignment{
-		`to both "a" and "b"`:                {"a": only, "b": only},
-		`topic "t" partition 0 to no member`: nil,
-		`to "c", which is no member that`:    {"c": only},
-		`to "z", which is no member that`:    {"z": only},
-		`partition 1, which does not exist`:  {"a": {{Topic: "t", Partition: 1}}},
-	} {
-		err := assign(func(_ []group.Member, partitions map[string]int) (group.Assignment, error) {
-			clear(partitions)
-			return result, nil
-		})
-		require.ErrorIs(t, err, fault.ErrInvalid)
-		require.ErrorContains(t, err, text)
-	}
-	own := errors.New("no")
-	require.ErrorIs(t, assign(func([]group.Member, map[string]int) (group.Assignment, error) { return nil, own }), own)
-	require.ErrorContains(t, assign(func([]group.Member, map[string]int) (group.Assignment, error) { panic("oops") }), `assignor "mine"`)
 }
 
 func TestNames(t *testing.T) {

@@ -7,13 +7,13 @@ import (
 	"github.com/furrow/furrow/group"
 )
 
-func ExampleAssign() {
-	var members []group.Member
+func ExampleAssignor() {
+	var members []group.MemberInfo
 	for _, id := range []string{"a", "b", "c", "d"} {
-		members = append(members, group.Member{ID: id, Topics: []string{"orders"}})
+		members = append(members, group.MemberInfo{ID: id, Topics: []string{"orders"}})
 	}
-	for _, assignor := range []group.Assignor{group.Range{}, group.EvenRange{}, group.RoundRobin{}} {
-		assignment, err := group.Assign(assignor, members, map[string]int{"orders": 5})
+	for _, assignor := range []group.Assignor{group.Range(), group.EvenRange(), group.RoundRobin()} {
+		assignment, err := assignor.Assign(members, map[string]int{"orders": 5})
 		if err != nil {
 			log.Fatal(err)
 		}

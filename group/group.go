@@ -49,8 +49,8 @@ type Offset struct {
 	Offset    int64  `json:"offset"`
 }
 
-// Member is one member of a group.
-type Member struct {
+// MemberInfo is one member of a group.
+type MemberInfo struct {
 	ID string `json:"id"`
 	// Topics are those that it subscribes to.
 	Topics []string `json:"topics"`

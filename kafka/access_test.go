@@ -45,7 +45,7 @@ func stock(t *testing.T) *furrow.Broker {
 	l := listen(t, broker, kafka.Options{})
 	request := wiretest.Commit("billing", "", -1, "orders", 1)
 	request.Topics[0].Partitions[0].Metadata = new("classified")
-	require.Zero(t, wiretest.Do[*kmsg.OffsetCommitResponse](wiretest.Dial(t, l.Addr()), request).Topics[0].Partitions[0].ErrorCode)
+	require.Zero(t, wiretest.Do[*kmsg.OffsetCommitResponse](wiretest.Dial(t, l.Address()), request).Topics[0].Partitions[0].ErrorCode)
 	require.NoError(t, l.Close())
 	return broker
 }
@@ -80,7 +80,7 @@ var loginKeys = []kmsg.Key{kmsg.ApiVersions, kmsg.SASLHandshake, kmsg.SASLAuthen
 func TestWithoutCredentialsNoRequestIsServed(t *testing.T) {
 	broker, id := stock(t), wiretest.NewIdentity(t, "broker")
 	before := state(t, broker)
-	address := listen(t, broker, kafka.Options{TLS: &tls.Config{Certificates: id.Certificates}, Authenticate: checkPassword}).Addr()
+	address := listen(t, broker, kafka.Options{TLS: &tls.Config{Certificates: id.Certificates}, Authenticate: checkPassword}).Address()
 	dial := func() *wiretest.Client { return dialTLS(t, address, &tls.Config{RootCAs: id.Pool}) }
 	handshake := wiretest.Frame(&kmsg.SASLHandshakeRequest{Version: 1, Mechanism: "PLAIN"}, 0)
 	guess := wiretest.Frame(&kmsg.SASLAuthenticateRequest{SASLAuthBytes: []byte("\x00ada\x00guess")}, 1)
@@ -109,7 +109,7 @@ func TestOnlyTheRightPasswordLogsIn(t *testing.T) {
 	address := listen(t, open(t), kafka.Options{
 		TLS: &tls.Config{Certificates: id.Certificates}, Authenticate: checkPassword,
 		Authorize: func(r kafka.Request) bool { return r.Principal == "ada" },
-	}).Addr()
+	}).Address()
 	dial := func() *wiretest.Client { return dialTLS(t, address, &tls.Config{RootCAs: id.Pool}) }
 	for _, token := range []string{"", "ada secret", "\x00ada\x00", "\x00ada\x00Secret", "root\x00ada\x00secret", "\x00ada\x00secret\x00"} {
 		c := dial()
@@ -139,7 +139,7 @@ func TestClientCertificateIsRequiredAndNamesThePrincipal(t *testing.T) {
 	id, ada, stranger := wiretest.NewIdentity(t, "broker"), wiretest.NewIdentity(t, "ada"), wiretest.NewIdentity(t, "ada")
 	broker := open(t)
 	strict := &tls.Config{Certificates: id.Certificates, ClientCAs: ada.Pool, ClientAuth: tls.RequireAndVerifyClientCert}
-	address := listen(t, broker, kafka.Options{TLS: strict, Authorize: func(r kafka.Request) bool { return r.Principal == "ada" }}).Addr()
+	address := listen(t, broker, kafka.Options{TLS: strict, Authorize: func(r kafka.Request) bool { return r.Principal == "ada" }}).Address()
 	c := dialTLS(t, address, &tls.Config{RootCAs: id.Pool, Certificates: ada.Certificates})
 	require.Len(t, wiretest.Do[*kmsg.MetadataResponse](c, &kmsg.MetadataRequest{}).Topics, 1)
 
@@ -150,7 +150,7 @@ func TestClientCertificateIsRequiredAndNamesThePrincipal(t *testing.T) {
 	for _, c := range []*wiretest.Client{
 		dialTLS(t, address, &tls.Config{RootCAs: id.Pool}),
 		dialTLS(t, address, &tls.Config{RootCAs: id.Pool, Certificates: stranger.Certificates}),
-		dialTLS(t, listen(t, broker, kafka.Options{TLS: lax}).Addr(), &tls.Config{RootCAs: id.Pool}),
+		dialTLS(t, listen(t, broker, kafka.Options{TLS: lax}).Address(), &tls.Config{RootCAs: id.Pool}),
 		wiretest.Dial(t, address),
 	} {
 		_, _ = c.Write(wiretest.Frame(&kmsg.MetadataRequest{}, 0)) // the refusal may come first
@@ -162,11 +162,11 @@ func TestClientCertificateIsRequiredAndNamesThePrincipal(t *testing.T) {
 func TestDeniedRequestReadsWritesAndListsNothing(t *testing.T) {
 	broker := stock(t)
 	before := state(t, broker)
-	c := wiretest.Dial(t, listen(t, broker, kafka.Options{Authorize: func(kafka.Request) bool { return false }}).Addr())
+	c := wiretest.Dial(t, listen(t, broker, kafka.Options{Authorize: func(kafka.Request) bool { return false }}).Address())
 	// A broker with nothing on it cannot leak. So its replies are the standard.
 	empty := open(t)
 	require.NoError(t, empty.DeleteTopic(t.Context(), "orders"))
-	standard := wiretest.Dial(t, listen(t, empty, kafka.Options{Authorize: func(kafka.Request) bool { return false }}).Addr())
+	standard := wiretest.Dial(t, listen(t, empty, kafka.Options{Authorize: func(kafka.Request) bool { return false }}).Address())
 	denied := fmt.Sprintf("ErrorCode:(%d|%d) ", kerr.TopicAuthorizationFailed.Code, kerr.GroupAuthorizationFailed.Code)
 
 	eachRequest(t, c, func(key kmsg.Key, request kmsg.Request) {
@@ -191,7 +191,7 @@ func TestDeniedRequestReadsWritesAndListsNothing(t *testing.T) {
 func TestRightToAGroupGivesNoneToItsTopics(t *testing.T) {
 	broker := stock(t)
 	before := state(t, broker)
-	c := wiretest.Dial(t, listen(t, broker, kafka.Options{Authorize: func(r kafka.Request) bool { return r.Group != "" }}).Addr())
+	c := wiretest.Dial(t, listen(t, broker, kafka.Options{Authorize: func(r kafka.Request) bool { return r.Group != "" }}).Address())
 	committed := wiretest.Do[*kmsg.OffsetCommitResponse](c, wiretest.Commit("billing", "", -1, "orders", 0))
 	require.Equal(t, kerr.TopicAuthorizationFailed.Code, committed.Topics[0].Partitions[0].ErrorCode)
 	request := &kmsg.OffsetFetchRequest{Version: 5, Group: "billing"}
@@ -209,18 +209,18 @@ func TestEachRequestAsksForItsDocumentedOperation(t *testing.T) {
 		defer mu.Unlock()
 		asked = r
 		return false
-	}}).Addr())
+	}}).Address())
 	samples := wiretest.Samples(t, "orders", "billing")
 	for want, keys := range map[kafka.Request][]kmsg.Key{
-		{Operation: kafka.Describe, Topic: "orders"}:   {kmsg.Metadata, kmsg.ListOffsets, kmsg.OffsetForLeaderEpoch, kmsg.DescribeConfigs},
-		{Operation: kafka.Read, Topic: "orders"}:       {kmsg.Fetch},
-		{Operation: kafka.Write, Topic: "orders"}:      {kmsg.Produce},
-		{Operation: kafka.Create, Topic: "orders-new"}: {kmsg.CreateTopics},
-		{Operation: kafka.Alter, Topic: "orders"}:      {kmsg.CreatePartitions, kmsg.AlterConfigs, kmsg.IncrementalAlterConfigs},
-		{Operation: kafka.Delete, Topic: "orders"}:     {kmsg.DeleteTopics, kmsg.DeleteRecords},
-		{Operation: kafka.Describe, Group: "billing"}:  {kmsg.FindCoordinator, kmsg.ListGroups, kmsg.DescribeGroups},
-		{Operation: kafka.Read, Group: "billing"}:      {kmsg.JoinGroup, kmsg.SyncGroup, kmsg.Heartbeat, kmsg.LeaveGroup, kmsg.OffsetCommit},
-		{Operation: kafka.Delete, Group: "billing"}:    {kmsg.DeleteGroups},
+		{Operation: kafka.OperationDescribe, Topic: "orders"}:   {kmsg.Metadata, kmsg.ListOffsets, kmsg.OffsetForLeaderEpoch, kmsg.DescribeConfigs},
+		{Operation: kafka.OperationRead, Topic: "orders"}:       {kmsg.Fetch},
+		{Operation: kafka.OperationWrite, Topic: "orders"}:      {kmsg.Produce},
+		{Operation: kafka.OperationCreate, Topic: "orders-new"}: {kmsg.CreateTopics},
+		{Operation: kafka.OperationAlter, Topic: "orders"}:      {kmsg.CreatePartitions, kmsg.AlterConfigs, kmsg.IncrementalAlterConfigs},
+		{Operation: kafka.OperationDelete, Topic: "orders"}:     {kmsg.DeleteTopics, kmsg.DeleteRecords},
+		{Operation: kafka.OperationDescribe, Group: "billing"}:  {kmsg.FindCoordinator, kmsg.ListGroups, kmsg.DescribeGroups},
+		{Operation: kafka.OperationRead, Group: "billing"}:      {kmsg.JoinGroup, kmsg.SyncGroup, kmsg.Heartbeat, kmsg.LeaveGroup, kmsg.OffsetCommit},
+		{Operation: kafka.OperationDelete, Group: "billing"}:    {kmsg.DeleteGroups},
 	} {
 		for _, key := range keys {
 			request := samples[key.Int16()]

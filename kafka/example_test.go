@@ -34,7 +34,7 @@ func ExampleListen() {
 	listener := must(kafka.Listen(broker, kafka.Options{Address: "127.0.0.1:0"}))
 	defer listener.Close()
 
-	client := must(kgo.NewClient(kgo.SeedBrokers(listener.Addr())))
+	client := must(kgo.NewClient(kgo.SeedBrokers(listener.Address())))
 	defer client.Close()
 	must(client.ProduceSync(ctx, &kgo.Record{Topic: "orders", Value: []byte("paid")}).First())
 
@@ -60,12 +60,12 @@ func ExampleRequest() {
 	listener := must(kafka.Listen(broker, kafka.Options{
 		Address: "127.0.0.1:0",
 		Authorize: func(r kafka.Request) bool {
-			return r.Operation == kafka.Describe || r.Operation == kafka.Read
+			return r.Operation == kafka.OperationDescribe || r.Operation == kafka.OperationRead
 		},
 	}))
 	defer listener.Close()
 
-	client := must(kgo.NewClient(kgo.SeedBrokers(listener.Addr())))
+	client := must(kgo.NewClient(kgo.SeedBrokers(listener.Address())))
 	defer client.Close()
 	fmt.Printf("%.26s\n", client.ProduceSync(ctx, &kgo.Record{Topic: "orders"}).FirstErr())
 	// Output: TOPIC_AUTHORIZATION_FAILED

@@ -89,12 +89,12 @@ func serverOf(broker *furrow.Broker) (server *kafkaserver.Server, owned bool, er
 	return nil, false, fmt.Errorf("%w: this broker has no group coordinator", errors.ErrUnsupported)
 }
 
-// Addr returns the address that the listener is bound to, with the port that
+// Address returns the address that the listener is bound to, with the port that
 // the system chose if the options asked for port 0.
-func (l *Listener) Addr() string { return l.address }
+func (l *Listener) Address() string { return l.address }
 
-// AdvertisedAddr returns [Options.AdvertisedAddress], or else [Listener.Addr].
-func (l *Listener) AdvertisedAddr() string { return l.advertised }
+// AdvertisedAddress returns [Options.AdvertisedAddress], or else [Listener.Address].
+func (l *Listener) AdvertisedAddress() string { return l.advertised }
 
 // Close stops accepting, answers the writes under way, ends every connection,
 // and waits for all of that. A client that does not take its replies gets a

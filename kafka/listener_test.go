@@ -104,8 +104,8 @@ func TestOptionsThatWouldExposeTheBrokerAreRefused(t *testing.T) {
 
 func TestClientsAreToldTheAdvertisedAddress(t *testing.T) {
 	l := listen(t, open(t), kafka.Options{AdvertisedAddress: "log.test:7"})
-	require.Equal(t, "log.test:7", l.AdvertisedAddr())
-	metadata := wiretest.Do[*kmsg.MetadataResponse](wiretest.Dial(t, l.Addr()), &kmsg.MetadataRequest{Version: 8})
+	require.Equal(t, "log.test:7", l.AdvertisedAddress())
+	metadata := wiretest.Do[*kmsg.MetadataResponse](wiretest.Dial(t, l.Address()), &kmsg.MetadataRequest{Version: 8})
 	require.Equal(t, []kmsg.MetadataResponseBroker{{Host: "log.test", Port: 7}}, metadata.Brokers)
 }
 
@@ -113,7 +113,7 @@ func TestClosingTheBrokerEndsItsListener(t *testing.T) {
 	broker := open(t)
 	l, err := kafka.Listen(broker, kafka.Options{Address: anyPort})
 	require.NoError(t, err)
-	c := wiretest.Dial(t, l.Addr())
+	c := wiretest.Dial(t, l.Address())
 	wiretest.Do[kmsg.Response](c, wiretest.Join("billing", "", "orders"))
 	require.NoError(t, broker.Close())
 	c.RequireClosed()
@@ -124,7 +124,7 @@ func TestClosingTheBrokerEndsItsListener(t *testing.T) {
 
 func TestGroupMovesBetweenKindsOfMemberButNeverMixesThem(t *testing.T) {
 	broker := open(t)
-	address := listen(t, broker, kafka.Options{}).Addr()
+	address := listen(t, broker, kafka.Options{}).Address()
 	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
 	defer cancel()
 	options := furrow.GroupOptions{Group: "billing", Topics: []string{"orders"}}
@@ -181,7 +181,7 @@ func TestReadOnlyBrokerServesReadsBesideTheWriter(t *testing.T) {
 	require.NoError(t, err)
 	defer reader.Close()
 
-	c := wiretest.Dial(t, listen(t, reader, kafka.Options{}).Addr())
+	c := wiretest.Dial(t, listen(t, reader, kafka.Options{}).Address())
 	c.Send(wiretest.Fetch("orders", 0, time.Minute))
 	send(t, writer, "live")
 	records := wiretest.Receive[*kmsg.FetchResponse](c).Topics[0].Partitions[0].RecordBatches

@@ -61,42 +61,6 @@ type Options struct {
 	IdleTimeout time.Duration
 }
 
-// Request is what a client asks to do to one topic or one group. With neither,
-// it is about the nodes of a cluster.
-type Request struct {
-	// Principal is the SASL user. Without SASL it comes from a verified client
-	// certificate: its common name, or else its first URI or DNS name. It is
-	// empty for a client that was not authenticated.
-	Principal string
-	Operation Operation
-	Topic     string
-	Group     string
-}
-
-// Operation is a kind of access. None implies another: a producer needs
-// [Describe] and [Write] on its topic, and a consumer needs [Describe] and
-// [Read] on its topics and on its group. Later releases may add operations, so
-// deny those that you do not know.
-type Operation string
-
-const (
-	// Describe is to see that a topic or group exists, and its partitions,
-	// offsets, settings or members.
-	Describe Operation = "describe"
-	// Read is to fetch a topic's messages, to be a member of a group, or to
-	// commit offsets, which needs it on both.
-	Read Operation = "read"
-	// Write is to produce to a topic.
-	Write Operation = "write"
-	// Create is to create a topic.
-	Create Operation = "create"
-	// Alter is to change a topic's settings, which can delete its messages by
-	// retention, to add partitions to it, or to change a cluster's nodes.
-	Alter Operation = "alter"
-	// Delete is to delete a topic, its oldest messages, or a group.
-	Delete Operation = "delete"
-)
-
 func invalid(format string, arguments ...any) error {
 	return fmt.Errorf("%w: %s", furrow.ErrInvalid, fmt.Sprintf(format, arguments...))
 }

@@ -6,7 +6,6 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/furrow/furrow/log"
 	"github.com/furrow/furrow/message"
 	"github.com/furrow/furrow/partition"
 )
@@ -29,10 +28,10 @@ func encode(value string) []byte {
 func Example() {
 	dir, _ := os.MkdirTemp("", "replicas")
 	defer func() { _ = os.RemoveAll(dir) }()
-	leader, err := partition.Open(filepath.Join(dir, "a"), log.Options{})
+	leader, err := partition.Open(filepath.Join(dir, "a"), partition.Options{})
 	must(err)
 	defer func() { _ = leader.Close() }()
-	follower, err := partition.Open(filepath.Join(dir, "b"), log.Options{})
+	follower, err := partition.Open(filepath.Join(dir, "b"), partition.Options{})
 	must(err)
 	defer func() { _ = follower.Close() }()
 	must(leader.Lead(1))

@@ -26,9 +26,12 @@ import (
 	"github.com/furrow/furrow/log"
 )
 
-// ErrSequence is an idempotent producer's batch that neither follows its last
-// one nor repeats one of its last five.
-var ErrSequence = replica.ErrSequence
+// Options are a replica's settings while it is open. None of them is saved.
+type Options struct {
+	// Log sets the segments and the syncing. Its Encoding is not used, as batches
+	// arrive encoded.
+	Log log.Options
+}
 
 // Epoch is a leader's term, and the first offset written in it.
 type Epoch struct {
@@ -39,9 +42,9 @@ type Epoch struct {
 // Partition is an open replica. It is safe for concurrent use.
 type Partition struct{ replica *lone.Partition }
 
-// Open opens the replica in dir, and creates it if dir is missing or empty. The
-// options' Encoding is not used.
-func Open(dir string, o log.Options) (*Partition, error) {
+// Open opens the replica in dir, and creates it if dir is missing or empty.
+func Open(dir string, options Options) (*Partition, error) {
+	o := options.Log
 	p, err := lone.Open(vfs.OS, dir, lone.Options{
 		SegmentBytes: o.SegmentBytes, SegmentAge: o.SegmentAge, NoSync: o.NoSync, SyncInterval: o.SyncInterval,
 	}, true)

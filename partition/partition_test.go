@@ -14,7 +14,7 @@ import (
 
 func open(t *testing.T, dir string) *partition.Partition {
 	t.Helper()
-	p, err := partition.Open(dir, log.Options{SegmentBytes: 200})
+	p, err := partition.Open(dir, partition.Options{Log: log.Options{SegmentBytes: 200}})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, p.Close()) })
 	return p
@@ -33,17 +33,17 @@ func TestIdempotentProducerRules(t *testing.T) {
 		{1, math.MaxInt32 - 1, 0, nil}, // an unknown producer may start anywhere
 		{1, math.MaxInt32, 1, nil},
 		{1, 0, 2, nil},
-		{1, 2, -1, partition.ErrSequence},
+		{1, 2, -1, fault.ErrSequence},
 		{1, math.MaxInt32, 1, nil},
 		{1, 1, 3, nil},
 		{1, 2, 4, nil},
 		{1, math.MaxInt32 - 1, 0, nil}, // the oldest of five
 		{1, 3, 5, nil},
-		{1, math.MaxInt32 - 1, -1, partition.ErrSequence},
+		{1, math.MaxInt32 - 1, -1, fault.ErrSequence},
 		{0, 4, -1, fault.ErrFenced},
-		{2, 4, -1, partition.ErrSequence},
+		{2, 4, -1, fault.ErrSequence},
 		{2, 0, 6, nil},
-		{2, 3, -1, partition.ErrSequence},
+		{2, 3, -1, fault.ErrSequence},
 	} {
 		data := encode("v")
 		batch.Batch(data).SetProducer(7, step.epoch, step.sequence)

@@ -51,5 +51,5 @@ func exampleServer() (address string, stop func()) {
 	if err != nil {
 		log.Fatal(err)
 	}
-	return l.Addr(), func() { _ = errors.Join(l.Close(), b.Close(), os.RemoveAll(dir)) }
+	return l.Address(), func() { _ = errors.Join(l.Close(), b.Close(), os.RemoveAll(dir)) }
 }

@@ -77,7 +77,7 @@ func TestAMemberOutlivesARestartAndItsTopic(t *testing.T) {
 	require.NoError(t, m.Commit(t.Context()))
 
 	require.NoError(t, p.listener.Close())
-	listen(t, p.local, kafka.Options{Address: p.listener.Addr()})
+	listen(t, p.local, kafka.Options{Address: p.listener.Address()})
 	require.NoError(t, p.send(t, "b"))
 	assert.Equal(t, "b", string(next(t, m).Value))
 

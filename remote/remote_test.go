@@ -40,7 +40,7 @@ func listen(t *testing.T, local *furrow.Broker, options kafka.Options) *kafka.Li
 
 func dial(t *testing.T, l *kafka.Listener, options remote.Options) *furrow.Broker {
 	t.Helper()
-	b, err := remote.Dial(t.Context(), []string{l.Addr()}, options)
+	b, err := remote.Dial(t.Context(), []string{l.Address()}, options)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, b.Close()) })
 	return b
@@ -142,7 +142,7 @@ func TestARefusalIsNotStoredOnlyIfNoEarlierTryCanHaveBeen(t *testing.T) {
 	require.NoError(t, local.CreateTopic(t.Context(), "orders", topic.Config{}))
 	var denied atomic.Bool
 	var drop atomic.Pointer[func()]
-	l := listen(t, local, kafka.Options{Authorize: func(r kafka.Request) bool { return r.Operation != kafka.Write || !denied.Load() }})
+	l := listen(t, local, kafka.Options{Authorize: func(r kafka.Request) bool { return r.Operation != kafka.OperationWrite || !denied.Load() }})
 	producer, err := dial(t, l, lossy(&drop)).NewProducer("orders", furrow.ProducerOptions{})
 	require.NoError(t, err)
 	p := pair{producer: producer}
@@ -175,7 +175,7 @@ func TestProducersAndConsumersOutliveARestart(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, value, string(records[0].Value))
 		require.NoError(t, p.listener.Close())
-		p.listener = listen(t, p.local, kafka.Options{Address: p.listener.Addr()})
+		p.listener = listen(t, p.local, kafka.Options{Address: p.listener.Address()})
 	}
 }
 
@@ -264,7 +264,7 @@ func TestTLSAndLogin(t *testing.T) {
 	assert.Empty(t, readAll(t, b))
 
 	try := func(options remote.Options) error {
-		_, err := remote.Dial(t.Context(), []string{l.Addr()}, options)
+		_, err := remote.Dial(t.Context(), []string{l.Address()}, options)
 		return err
 	}
 	assert.ErrorIs(t, try(remote.Options{TLS: trusting, User: "ada", Password: "coffee"}), fs.ErrPermission)

@@ -56,7 +56,7 @@ func BenchmarkCatchUp(b *testing.B) {
 					leader, err := replication.Lead(primary, replication.LeaderOptions{Address: "127.0.0.1:0"})
 					require.NoError(b, err)
 					started = time.Now()
-					follower, err := replication.Follow(spare, replication.FollowerOptions{Leader: leader.Address()})
+					follower, err := replication.Follow(spare, replication.FollowerOptions{LeaderAddress: leader.Address()})
 					require.NoError(b, err)
 					require.Eventually(b, func() bool {
 						info, err := spare.DescribeTopic(b.Context(), "orders")
@@ -111,7 +111,7 @@ func BenchmarkDurableSend(b *testing.B) {
 			leader, err := replication.Lead(primary, replication.LeaderOptions{Address: "127.0.0.1:0"})
 			require.NoError(b, err)
 			defer leader.Close()
-			follower, err := replication.Follow(spare, replication.FollowerOptions{Leader: leader.Address()})
+			follower, err := replication.Follow(spare, replication.FollowerOptions{LeaderAddress: leader.Address()})
 			require.NoError(b, err)
 			defer follower.Close()
 			require.NoError(b, follower.WaitCaughtUp(b.Context()))

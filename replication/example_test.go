@@ -36,7 +36,7 @@ func Example() {
 	spare, err := furrow.Open(filepath.Join(dir, "spare"), furrow.Options{})
 	check(err)
 	defer spare.Close()
-	follower, err := replication.Follow(spare, replication.FollowerOptions{Leader: "primary", Transport: network})
+	follower, err := replication.Follow(spare, replication.FollowerOptions{LeaderAddress: "primary", Transport: network})
 	check(err)
 	check(follower.WaitCaughtUp(ctx))
 
@@ -56,7 +56,7 @@ func Example() {
 	send(spare)
 
 	check(primary.Close())
-	leader, err := follower.Promote(replication.PromoteOptions{Address: "spare", Transport: network})
+	leader, err := follower.Promote(replication.PromoteOptions{Leader: replication.LeaderOptions{Address: "spare", Transport: network}})
 	check(err)
 	defer leader.Close()
 	send(spare)

@@ -12,8 +12,9 @@ func LeadIgnoringEpochs(b *furrow.Broker, o LeaderOptions) (*Leader, error) {
 }
 
 // PromoteIgnoringEpochs is the same for Promote.
-func (f *Follower) PromoteIgnoringEpochs(o PromoteOptions) (*Leader, error) {
-	return wrap(f.follower.Promote(standby.LeaderOptions{Name: o.Name, Address: o.Address, Transport: o.Transport, IgnoreEpochs: true}, o.AcceptLoss))
+func (f *Follower) PromoteIgnoringEpochs(options PromoteOptions) (*Leader, error) {
+	o := options.Leader
+	return wrap(f.follower.Promote(standby.LeaderOptions{Name: o.Name, Address: o.Address, Transport: o.Transport, IgnoreEpochs: true}, options.AcceptLoss))
 }
 
 // CheckAddress is the test that TCP makes before it binds or connects a socket.

@@ -11,8 +11,8 @@ import (
 
 // FollowerOptions configures a [Follower].
 type FollowerOptions struct {
-	// Leader is the leader's address. It is required.
-	Leader string
+	// LeaderAddress is where the leader listens. It is required.
+	LeaderAddress string
 	// Transport is [TCP] on loopback by default.
 	Transport Transport
 	// Name is how the leader's calls and stats refer to this follower, up to 255
@@ -39,15 +39,15 @@ type Follower struct{ follower *standby.Follower }
 // The broker serves reads. Its writes and changes to topics fail with a
 // [furrow.NotLeaderError] that names the leader.
 func Follow(b *furrow.Broker, options FollowerOptions) (*Follower, error) {
-	if options.Leader == "" {
-		return nil, fmt.Errorf("%w: a follower needs its Leader's address", fault.ErrInvalid)
+	if options.LeaderAddress == "" {
+		return nil, fmt.Errorf("%w: a follower needs a LeaderAddress", fault.ErrInvalid)
 	}
 	s, err := local(b)
 	if err != nil {
 		return nil, err
 	}
 	follower, err := standby.Follow(s, standby.FollowerOptions{
-		Name: options.Name, LeaderAddress: options.Leader, Transport: orTCP(options.Transport),
+		Name: options.Name, LeaderAddress: options.LeaderAddress, Transport: orTCP(options.Transport),
 		Async: options.Async, AcceptLoss: options.AcceptLoss,
 	})
 	if err != nil {
@@ -65,7 +65,7 @@ func (f *Follower) WaitCaughtUp(ctx context.Context) error { return f.follower.W
 type FollowerStats struct {
 	// Leader is the leader's name.
 	Leader string `json:"leader"`
-	Epoch  int    `json:"epoch"`
+	Epoch  int32  `json:"epoch"`
 	// Connected says that every partition is being copied.
 	Connected bool `json:"connected"`
 	// Promotable says that it was in sync when it last heard from the leader, and
@@ -80,15 +80,13 @@ type FollowerStats struct {
 // Stats returns the present figures.
 func (f *Follower) Stats() FollowerStats {
 	s := f.follower.Status()
-	return FollowerStats{Leader: s.Leader, Epoch: int(s.Epoch), Connected: s.Connected, Promotable: s.Promotable, Lag: s.Lag, Err: s.Err}
+	return FollowerStats{Leader: s.Leader, Epoch: s.Epoch, Connected: s.Connected, Promotable: s.Promotable, Lag: s.Lag, Err: s.Err}
 }
 
 // PromoteOptions configures a promotion.
 type PromoteOptions struct {
-	// Address, Transport and Name are the new leader's, as in [LeaderOptions].
-	Address   string
-	Transport Transport
-	Name      string
+	// Leader has the new leader's settings.
+	Leader LeaderOptions
 	// AcceptLoss promotes a follower that is not in sync. What it lacks is lost
 	// for good: the other copies discard it when they follow the new leader.
 	AcceptLoss bool
@@ -102,7 +100,7 @@ type PromoteOptions struct {
 // them to the new leader or remove them. A follower that is not in sync is
 // refused with [furrow.ErrConflict], and goes on following.
 func (f *Follower) Promote(options PromoteOptions) (*Leader, error) {
-	resolved, err := LeaderOptions{Address: options.Address, Transport: options.Transport, Name: options.Name}.resolve()
+	resolved, err := options.Leader.resolve()
 	if err != nil {
 		return nil, err
 	}

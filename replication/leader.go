@@ -80,7 +80,7 @@ func (l *Leader) Remove(follower string) error { return l.leader.Remove(follower
 // LeaderStats is a leader's view of its followers.
 type LeaderStats struct {
 	// Epoch rises with each start and each promotion.
-	Epoch int `json:"epoch"`
+	Epoch int32 `json:"epoch"`
 	// Followers are sorted by name.
 	Followers []FollowerProgress `json:"followers"`
 	// Err is nil while this node leads. Once it has learnt of a promotion, it is
@@ -107,7 +107,7 @@ type FollowerProgress struct {
 // Stats returns the present figures.
 func (l *Leader) Stats() LeaderStats {
 	epoch, followers, err := l.leader.Stats()
-	stats := LeaderStats{Epoch: int(epoch), Err: err}
+	stats := LeaderStats{Epoch: epoch, Err: err}
 	for _, follower := range followers {
 		stats.Followers = append(stats.Followers, FollowerProgress(follower))
 	}

@@ -76,7 +76,7 @@ func TestGroupResumesOnTheFollowerAfterTheLeaderIsKilled(t *testing.T) {
 	b, err := furrow.Open(t.TempDir(), furrow.Options{})
 	require.NoError(t, err)
 	defer b.Close()
-	follower, err := replication.Follow(b, replication.FollowerOptions{Name: "spare", Leader: lines.Text()})
+	follower, err := replication.Follow(b, replication.FollowerOptions{Name: "spare", LeaderAddress: lines.Text()})
 	require.NoError(t, err)
 	committed := func() (sum int64) {
 		description, _ := b.DescribeGroup(ctx, billing.Group) // unknown until its first commit arrives
@@ -97,7 +97,7 @@ func TestGroupResumesOnTheFollowerAfterTheLeaderIsKilled(t *testing.T) {
 	require.Error(t, process.Wait())
 	require.NoError(t, ctx.Err())
 
-	_, err = follower.Promote(replication.PromoteOptions{Address: "127.0.0.1:0"})
+	_, err = follower.Promote(replication.PromoteOptions{Leader: replication.LeaderOptions{Address: "127.0.0.1:0"}})
 	require.NoError(t, err)
 	stored := map[string]bool{}
 	for partition := range 4 {

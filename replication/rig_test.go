@@ -148,7 +148,7 @@ func acceptLoss(o *replication.FollowerOptions) { o.AcceptLoss = true }
 func (m *machine) follow(leader *machine, changes ...func(*replication.FollowerOptions)) *machine {
 	m.rig.Helper()
 	m.resign()
-	options := replication.FollowerOptions{Name: m.name, Leader: leader.address(), Transport: m.process}
+	options := replication.FollowerOptions{Name: m.name, LeaderAddress: leader.address(), Transport: m.process}
 	for _, change := range changes {
 		change(&options)
 	}
@@ -172,7 +172,7 @@ func (m *machine) tryPromote(acceptLoss bool) error {
 		promote = m.follower.PromoteIgnoringEpochs
 	}
 	leader, err := promote(replication.PromoteOptions{
-		Name: m.name, Address: m.address(), Transport: m.process, AcceptLoss: acceptLoss,
+		Leader: replication.LeaderOptions{Name: m.name, Address: m.address(), Transport: m.process}, AcceptLoss: acceptLoss,
 	})
 	if err == nil {
 		m.leader, m.follower = leader, nil

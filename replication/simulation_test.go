@@ -70,7 +70,7 @@ type simulation struct {
 	names   []string
 	current *machine
 	// promotedIn is the epoch in which the current leader took over.
-	promotedIn int
+	promotedIn int32
 	// removed are the followers that may wrongly believe that they are in sync.
 	removed map[*machine]bool
 	writers sync.WaitGroup

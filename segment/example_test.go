@@ -20,7 +20,7 @@ func Example() {
 	for reader.Next(&r) {
 		count++
 	}
-	fmt.Println(count, "records, the last at offset", r.Offset, "in format", reader.Entry().Format)
+	fmt.Println(count, "records, the last at offset", r.Offset, "in format", reader.Entry().Encoding.Format)
 	fmt.Println("damage:", reader.Err())
 	// Output:
 	// 8 records, the last at offset 131 in format v2

@@ -24,7 +24,7 @@ type Options struct {
 type Entry struct {
 	Position  int64 // the byte at which it starts
 	SizeBytes int
-	message.Encoding
+	Encoding  message.Encoding
 	// FirstOffset and LastOffset are the range that it covers. Compaction may
 	// have removed the records at either end.
 	FirstOffset, LastOffset int64

@@ -1,25 +1,17 @@
 package topic
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/furrow/furrow/fault"
-	"github.com/furrow/furrow/internal/seglog"
 	"github.com/furrow/furrow/message"
 )
 
 // MaxPartitions is the largest number of partitions that a topic may have.
 const MaxPartitions = 100_000
-
-const (
-	messageLimitBytes = 64 << 20
-	maxReplicas       = 64
-)
 
 // Config holds a topic's settings. A zero field means its default.
 type Config struct {
@@ -84,76 +76,6 @@ type Config struct {
 	// waits for all of them is refused. The default is half of Replicas,
 	// rounded up.
 	MinInSync int `json:"minInSync"`
-}
-
-// Resolve returns c with every default filled in. Its error matches
-// [fault.ErrInvalid] for a value that is out of range, and
-// [errors.ErrUnsupported] for a feature that the format cannot carry.
-func (c Config) Resolve() (Config, error) {
-	if c.Sync == SyncDefault && c.SyncInterval != 0 {
-		// Either guess could be wrong: one loses messages, the other speed.
-		return Config{}, fmt.Errorf("%w: SyncInterval is set but Sync is not: choose a sync mode", fault.ErrInvalid)
-	}
-	c.Partitions = cmp.Or(c.Partitions, 1)
-	c.Format = cmp.Or(c.Format, message.FormatV2)
-	c.Compression = cmp.Or(c.Compression, message.CompressionNone)
-	c.Partitioner = cmp.Or(strings.ToLower(c.Partitioner), "hash")
-	c.Sync = cmp.Or(c.Sync, SyncAlways)
-	c.SyncInterval = cmp.Or(c.SyncInterval, time.Second)
-	c.MaxMessageBytes = cmp.Or(c.MaxMessageBytes, 1<<20)
-	c.SegmentBytes = cmp.Or(c.SegmentBytes, seglog.DefaultSegmentBytes)
-	c.SegmentAge = cmp.Or(c.SegmentAge, seglog.DefaultSegmentAge)
-	c.TombstoneTime = cmp.Or(c.TombstoneTime, 24*time.Hour)
-	c.Replicas = cmp.Or(c.Replicas, 1)
-	c.MinInSync = cmp.Or(c.MinInSync, (c.Replicas+1)/2)
-	if err := c.check(); err != nil {
-		return Config{}, err
-	}
-	return c, nil
-}
-
-func (c *Config) check() error {
-	_, partitionerErr := NewPartitioner(c.Partitioner)
-	_, syncErr := c.Sync.MarshalText()
-	if err := cmp.Or(
-		within("partition count", c.Partitions, 1, MaxPartitions),
-		message.Encoding{Format: c.Format, Compression: c.Compression}.Validate(),
-		partitionerErr,
-		syncErr,
-		checkDuration("sync interval", c.SyncInterval),
-		within("message limit in bytes", c.MaxMessageBytes, 1, messageLimitBytes),
-		within("segment size in bytes", c.SegmentBytes, seglog.MinSegmentBytes, seglog.MaxSegmentBytes),
-		checkDuration("segment age", c.SegmentAge),
-		checkDuration("retention time", c.RetentionTime),
-		checkDuration("tombstone time", c.TombstoneTime),
-		within("replica count", c.Replicas, 1, maxReplicas),
-		within("minimum of in-sync replicas", c.MinInSync, 1, c.Replicas),
-	); err != nil {
-		return err
-	}
-	if c.RetentionBytes < 0 {
-		return fmt.Errorf("%w: retention size %d is negative; 0 keeps everything", fault.ErrInvalid, c.RetentionBytes)
-	}
-	if c.LogAppendTime && c.Format == message.FormatV0 {
-		return fmt.Errorf("%w: format v0 has no timestamps, so no log-append time", errors.ErrUnsupported)
-	}
-	return nil
-}
-
-func within[T int | int64](what string, value, low, high T) error {
-	if value < low || value > high {
-		return fmt.Errorf("%w: %s is %d, and must be from %d to %d", fault.ErrInvalid, what, value, low, high)
-	}
-	return nil
-}
-
-// checkDuration refuses what the engine's millisecond clock would read as zero.
-// That is most often a bare number that was meant as seconds.
-func checkDuration(what string, d time.Duration) error {
-	if d != 0 && d < time.Millisecond {
-		return fmt.Errorf("%w: %s is %v, and must be at least 1ms", fault.ErrInvalid, what, d)
-	}
-	return nil
 }
 
 // SyncMode says when a topic's writes are forced to the disk.

@@ -3,20 +3,10 @@ package topic_test
 import (
 	"bytes"
 	"fmt"
-	"log"
 
 	"github.com/furrow/furrow/message"
 	"github.com/furrow/furrow/topic"
 )
-
-func ExampleConfig_Resolve() {
-	config, err := topic.Config{Partitions: 4, Compression: message.CompressionLZ4}.Resolve()
-	if err != nil {
-		log.Fatal(err)
-	}
-	fmt.Println(config.Partitions, config.Format, config.Compression, config.Sync, config.Partitioner)
-	// Output: 4 v2 lz4 always hash
-}
 
 // Keys such as "acme/42" are placed by their first part alone, which keeps all
 // of a tenant's messages in order.

@@ -112,9 +112,9 @@ func withCluster(cmd *cobra.Command, target *target, use func(context.Context, *
 	return target.with(cmd, reading, use)
 }
 
-func printStatus(out io.Writer, status cluster.Status) error {
+func printStatus(out io.Writer, status cluster.Info) error {
 	controller := "none: there is no quorum, or an election is under way"
-	if status.Controller != 0 {
+	if status.Controller >= 0 {
 		controller = strconv.Itoa(status.Controller)
 	}
 	rows := newTable(out)
@@ -135,7 +135,7 @@ func printStatus(out io.Writer, status cluster.Status) error {
 	rows.row("TOPIC", "PARTITION", "LEADER", "REPLICAS", "IN SYNC", "END", "LAG")
 	for _, p := range status.Partitions {
 		leader, end := "none", "?"
-		if p.Leader != 0 {
+		if p.Leader >= 0 {
 			leader = strconv.Itoa(p.Leader)
 		}
 		if p.End >= 0 {
@@ -154,7 +154,7 @@ func listNodes(ids []int) string {
 }
 
 // listLags gives NODE:OFFSETS for each follower.
-func listLags(p cluster.PartitionStatus) string {
+func listLags(p cluster.PartitionInfo) string {
 	var lags []string
 	for _, id := range p.Replicas {
 		if lag, known := p.Lag[id]; known {

@@ -115,7 +115,7 @@ func (f *fleet) signal(id int, signal syscall.Signal) {
 	}
 }
 
-func (f *fleet) await(want func(cluster.Status) error) (status cluster.Status) {
+func (f *fleet) await(want func(cluster.Info) error) (status cluster.Info) {
 	f.t.Helper()
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(25 * time.Millisecond) {
 		status, err := cluster.Describe(f.t.Context(), f.broker)
@@ -130,10 +130,10 @@ func (f *fleet) await(want func(cluster.Status) error) (status cluster.Status) {
 }
 
 // settle waits until every replica is in sync and every leader is the preferred one.
-func (f *fleet) settle() cluster.Status {
+func (f *fleet) settle() cluster.Info {
 	f.t.Helper()
-	return f.await(func(status cluster.Status) error {
-		if status.Controller == 0 || slices.ContainsFunc(status.Nodes, func(n cluster.NodeStatus) bool { return !n.Live || !n.Voter }) {
+	return f.await(func(status cluster.Info) error {
+		if status.Controller < 0 || slices.ContainsFunc(status.Nodes, func(n cluster.NodeInfo) bool { return !n.Live || !n.Voter }) {
 			return fmt.Errorf("%+v", status.Nodes)
 		}
 		for _, p := range status.Partitions {
@@ -277,7 +277,7 @@ func TestClusterCommands(t *testing.T) {
 	runFurrow(t, "", "cluster", "replace", at, "2="+f.peers[2])
 	f.start(2)
 	f.settle()
-	var status cluster.Status
+	var status cluster.Info
 	require.NoError(t, json.Unmarshal([]byte(runFurrow(t, "", "cluster", "status", at, "--json")), &status))
 	require.Len(t, status.Nodes, 4)
 	require.Equal(t, f.peers[2], status.Nodes[1].PeerAddress)

@@ -30,11 +30,11 @@ func TestRemoteGroupStopsAtAnEndThatCompactionHasEmptied(t *testing.T) {
 	l, err := kafka.Listen(broker, kafka.Options{Address: "127.0.0.1:0"})
 	require.NoError(t, err)
 	defer l.Close()
-	runFurrow(t, `{"key":"a","value":"kept"}`+"\n"+`{"key":"b","value":null}`, "produce", "-b", l.Addr(), "orders", "--jsonl")
-	for runFurrow(t, "", "consume", "-b", l.Addr(), "orders") != "kept\n" {
+	runFurrow(t, `{"key":"a","value":"kept"}`+"\n"+`{"key":"b","value":null}`, "produce", "-b", l.Address(), "orders", "--jsonl")
+	for runFurrow(t, "", "consume", "-b", l.Address(), "orders") != "kept\n" {
 		require.NoError(t, broker.Compact(t.Context(), "orders"))
 	}
-	require.Equal(t, "kept\n", runFurrow(t, "", "consume", "-b", l.Addr(), "orders", "--group", "billing"))
+	require.Equal(t, "kept\n", runFurrow(t, "", "consume", "-b", l.Address(), "orders", "--group", "billing"))
 }
 
 func TestCommandsLogInOverTLS(t *testing.T) {

@@ -64,7 +64,7 @@ func dump(ctx context.Context, path string, jsonl bool) error {
 }
 
 func appendDescription(dst []byte, r *furrow.Record, entry segment.Entry) []byte {
-	dst = fmt.Appendf(dst, "offset=%d position=%d format=%s compression=%s timestamp=", r.Offset, entry.Position, entry.Format, entry.Compression)
+	dst = fmt.Appendf(dst, "offset=%d position=%d format=%s compression=%s timestamp=", r.Offset, entry.Position, entry.Encoding.Format, entry.Encoding.Compression)
 	if r.Timestamp.IsZero() {
 		dst = append(dst, "null"...)
 	} else {

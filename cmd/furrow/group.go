@@ -90,7 +90,7 @@ Members live in the process that has the store open, so only -b shows them.`,
 	return cmd
 }
 
-func printGroup(to io.Writer, d group.Description) error {
+func printGroup(to io.Writer, d group.Info) error {
 	out := newTable(to)
 	out.row("group", d.Name)
 	out.row("lag", d.Lag())

@@ -55,7 +55,7 @@ With --node-id the store is a node of a cluster. Give every node the same
 			if err != nil {
 				return err
 			}
-			return errors.Join(announce(ctx, cmd, l.Addr()), l.Close())
+			return errors.Join(announce(ctx, cmd, l.Address()), l.Close())
 		})
 	}
 	return cmd

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/furrow/furrow/internal/topicconfig"
 	"github.com/furrow/furrow/message"
 	"github.com/furrow/furrow/topic"
 )
@@ -91,7 +92,7 @@ func (s settings) forNewTopic(name string) (config topic.Config, err error) {
 	if probe.Replicas == 0 {
 		probe.Replicas = probe.MinInSync // a cluster has a default of its own
 	}
-	_, err = probe.Resolve()
+	_, err = topicconfig.Resolve(probe)
 	if err = errors.Join(topic.CheckName(name), err); err != nil {
 		return config, usageError{err}
 	}

@@ -84,7 +84,7 @@ not be open.`,
 	}
 	dir, asJSON := addDir(cmd), cmd.Flags().Bool("json", false, "print the losses as JSON")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		losses, err := furrow.Repair(cmd.Context(), *dir)
+		losses, err := furrow.Repair(cmd.Context(), *dir, furrow.RepairOptions{})
 		if len(losses) == 0 && err != nil {
 			return err
 		}
@@ -118,7 +118,7 @@ No other process may have the store open: a running program calls Broker.Backup.
 	dir := addDir(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		return (&target{dir: *dir}).with(cmd, writing, func(ctx context.Context, broker *furrow.Broker) error {
-			return broker.Backup(ctx, args[0])
+			return broker.Backup(ctx, args[0], furrow.BackupOptions{})
 		})
 	}
 	return cmd

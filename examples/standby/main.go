@@ -63,7 +63,7 @@ func run(ctx context.Context, dirs []string, out io.Writer) (err error) {
 	defer func() { err = errors.Join(err, leader.Close(), replication.Detach(primary)) }()
 
 	// On the second.
-	follower, err := replication.Follow(spare, replication.FollowerOptions{Name: "spare", Leader: leader.Address()})
+	follower, err := replication.Follow(spare, replication.FollowerOptions{Name: "spare", LeaderAddress: leader.Address()})
 	if err != nil {
 		return err
 	}
@@ -80,7 +80,7 @@ func run(ctx context.Context, dirs []string, out io.Writer) (err error) {
 	}
 	fmt.Fprintln(out, "stopped the leader")
 
-	promoted, err := follower.Promote(replication.PromoteOptions{Name: "spare", Address: "127.0.0.1:0"})
+	promoted, err := follower.Promote(replication.PromoteOptions{Leader: replication.LeaderOptions{Name: "spare", Address: "127.0.0.1:0"}})
 	if err != nil {
 		return err
 	}

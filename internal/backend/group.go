@@ -17,7 +17,7 @@ type Groups interface {
 	// Groups returns the groups, sorted.
 	Groups(ctx context.Context) ([]group.Summary, error)
 	// DescribeGroup and DeleteGroup give fault.ErrUnknownGroup.
-	DescribeGroup(ctx context.Context, name string) (group.Description, error)
+	DescribeGroup(ctx context.Context, name string) (group.Info, error)
 	// SetGroupOffsets and DeleteGroup give fault.ErrConflict while there are members.
 	SetGroupOffsets(ctx context.Context, name string, offsets []group.Offset) error
 	DeleteGroup(ctx context.Context, name string) error

@@ -43,7 +43,7 @@ func (s *suite) consumeUntil(options furrow.GroupOptions, last string) (handled 
 	return handled
 }
 
-func (s *suite) describeBilling() group.Description {
+func (s *suite) describeBilling() group.Info {
 	s.t.Helper()
 	d, err := s.b.DescribeGroup(s.ctx, "billing")
 	s.NoError(err)
@@ -102,7 +102,7 @@ func (s *suite) lagCountsAddedPartitions() {
 	p, err := s.b.NewProducer(orders, furrow.ProducerOptions{Partitioner: topic.Fixed(1)})
 	s.NoError(err)
 	s.NoError(errors.Join(p.SendBatch(s.ctx, numbered(1, 4), nil), p.Close()))
-	s.Equal([]group.Progress{
+	s.Equal([]group.PartitionInfo{
 		{Topic: orders, Committed: 1, End: 1},
 		{Topic: orders, Partition: 1, Committed: -1, End: 3, Lag: 3},
 	}, s.describeBilling().Partitions)
@@ -191,7 +191,7 @@ func (s *suite) memberPolls() {
 	s.Equal("6", next())
 	s.NoError(m.Commit(s.ctx))
 	s.ErrorIs(m.CommitOffsets(s.ctx, group.Offset{Topic: orders, Offset: 11}), furrow.ErrOutOfRange)
-	s.Equal([]group.Progress{{Topic: orders, Owner: m.ID(), Committed: 7, End: 10, Lag: 3}}, s.describeBilling().Partitions)
+	s.Equal([]group.PartitionInfo{{Topic: orders, Owner: m.ID(), Committed: 7, End: 10, Lag: 3}}, s.describeBilling().Partitions)
 }
 
 func (s *suite) groupAdmin() {

@@ -19,6 +19,7 @@ import (
 	"github.com/furrow/furrow/internal/consensus"
 	"github.com/furrow/furrow/internal/metadata"
 	"github.com/furrow/furrow/internal/simfs"
+	"github.com/furrow/furrow/internal/topicconfig"
 	"github.com/furrow/furrow/topic"
 )
 
@@ -133,7 +134,7 @@ func (r *rig) roles() (controller int, others []int) {
 }
 
 func create(name string) metadata.Command {
-	config, _ := topic.Config{}.Resolve()
+	config, _ := topicconfig.Resolve(topic.Config{})
 	return metadata.Command{CreateTopic: &metadata.CreateTopic{Name: name, ID: name, Config: config}}
 }
 

@@ -11,7 +11,7 @@ import (
 // Network is the membership of a claimed group.
 type Network struct {
 	Assignor string
-	Members  []group.Member
+	Members  []group.MemberInfo
 }
 
 // Claim keeps a group for members on the network.

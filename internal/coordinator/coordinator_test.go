@@ -59,7 +59,7 @@ func (r *rig) messages(count int) *replica.Append {
 }
 
 func (r *rig) join() (*Member, error) {
-	return r.Join(r.ctx, Subscription{Group: "g", Topics: []string{"t"}, Assignor: group.Range{}})
+	return r.Join(r.ctx, Subscription{Group: "g", Topics: []string{"t"}, Assignor: group.Range()})
 }
 
 func (r *rig) owner() (*Member, *Lease) {
@@ -72,7 +72,7 @@ func (r *rig) owner() (*Member, *Lease) {
 }
 
 func (r *rig) claim() (*Claim, error) {
-	return r.Claim(r.ctx, "g", func() Network { return Network{Assignor: "sticky", Members: []group.Member{{ID: "far"}}} })
+	return r.Claim(r.ctx, "g", func() Network { return Network{Assignor: "sticky", Members: []group.MemberInfo{{ID: "far"}}} })
 }
 
 func (r *rig) fetch() int64 {

@@ -59,8 +59,8 @@ func (c *Coordinator) anyTopicExists(group positions) bool {
 }
 
 // membership describes a group without its offsets.
-func (c *Coordinator) membership(name string) group.Description {
-	d := group.Description{Name: name, Kind: group.KindEmpty}
+func (c *Coordinator) membership(name string) group.Info {
+	d := group.Info{Name: name, Kind: group.KindEmpty}
 	var claim *Claim
 	c.mu.Lock()
 	if g := c.groups[name]; g != nil {
@@ -73,20 +73,20 @@ func (c *Coordinator) membership(name string) group.Description {
 	if claim != nil {
 		network := claim.describe()
 		d.Assignor = network.Assignor
-		d.Members = slices.SortedFunc(slices.Values(network.Members), func(a, b group.Member) int { return cmp.Compare(a.ID, b.ID) })
+		d.Members = slices.SortedFunc(slices.Values(network.Members), func(a, b group.MemberInfo) int { return cmp.Compare(a.ID, b.ID) })
 	}
 	return d
 }
 
 // Describe returns a group's members and progress. A follower or a read-only
 // store knows of no members.
-func (c *Coordinator) Describe(ctx context.Context, name string) (group.Description, error) {
+func (c *Coordinator) Describe(ctx context.Context, name string) (group.Info, error) {
 	if err := group.CheckName(name); err != nil {
-		return group.Description{}, fmt.Errorf("group: %w", err)
+		return group.Info{}, fmt.Errorf("group: %w", err)
 	}
 	log, err := c.readable()
 	if err != nil {
-		return group.Description{}, err
+		return group.Info{}, err
 	}
 	d := c.membership(name)
 	records, err := c.current(log, name)
@@ -94,19 +94,19 @@ func (c *Coordinator) Describe(ctx context.Context, name string) (group.Descript
 		err = fault.ErrUnknownGroup
 	}
 	if err != nil {
-		return group.Description{}, inGroup(name, err)
+		return group.Info{}, inGroup(name, err)
 	}
-	rows := map[group.Partition]group.Progress{}
+	rows := map[group.Partition]group.PartitionInfo{}
 	for i, r := range records {
 		at := r.position
 		// Partitions that were added while the group had no members are unread too.
 		if i == 0 || records[i-1].topicID != r.topicID {
 			_, count, _ := c.lookup(at.topic)
 			for partition := range count {
-				rows[group.Partition{Topic: at.topic, Partition: partition}] = group.Progress{Committed: -1}
+				rows[group.Partition{Topic: at.topic, Partition: partition}] = group.PartitionInfo{Committed: -1}
 			}
 		}
-		rows[group.Partition{Topic: at.topic, Partition: r.partition}] = group.Progress{Committed: at.offset, CutFrom: at.cutFrom}
+		rows[group.Partition{Topic: at.topic, Partition: r.partition}] = group.PartitionInfo{Committed: at.offset, CutFrom: at.cutFrom}
 	}
 	for _, m := range d.Members {
 		for _, p := range m.Partitions {
@@ -120,7 +120,7 @@ func (c *Coordinator) Describe(ctx context.Context, name string) (group.Descript
 	}
 	for _, p := range slices.SortedFunc(maps.Keys(rows), group.Partition.Compare) {
 		if err := ctx.Err(); err != nil {
-			return group.Description{}, err
+			return group.Info{}, err
 		}
 		row := rows[p]
 		row.Topic, row.Partition = p.Topic, p.Partition
@@ -131,7 +131,7 @@ func (c *Coordinator) Describe(ctx context.Context, name string) (group.Descript
 }
 
 // measure fills in a partition's bounds and lag.
-func (c *Coordinator) measure(row *group.Progress) {
+func (c *Coordinator) measure(row *group.PartitionInfo) {
 	id, _, _ := c.lookup(row.Topic)
 	local, _ := c.local(row.Topic, id, row.Partition)
 	if local == nil {

@@ -134,17 +134,17 @@ func (o *ownership) dismiss(cause error) {
 }
 
 // describe returns the members, sorted.
-func (o *ownership) describe() []group.Member {
+func (o *ownership) describe() []group.MemberInfo {
 	owned := map[*Member][]group.Partition{}
 	for p, l := range o.leases {
 		owned[l.member] = append(owned[l.member], p)
 	}
-	members := make([]group.Member, 0, len(o.members))
+	members := make([]group.MemberInfo, 0, len(o.members))
 	for _, m := range o.members {
 		slices.SortFunc(owned[m], group.Partition.Compare)
-		members = append(members, group.Member{ID: m.id, Topics: slices.Clone(m.topics), Partitions: owned[m]})
+		members = append(members, group.MemberInfo{ID: m.id, Topics: slices.Clone(m.topics), Partitions: owned[m]})
 	}
-	slices.SortFunc(members, func(a, b group.Member) int { return cmp.Compare(a.ID, b.ID) })
+	slices.SortFunc(members, func(a, b group.MemberInfo) int { return cmp.Compare(a.ID, b.ID) })
 	return members
 }
 

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/furrow/furrow/group"
+	"github.com/furrow/furrow/internal/assignment"
 	"github.com/furrow/furrow/internal/replica"
 )
 
@@ -51,7 +52,7 @@ func (c *Coordinator) followCatalogue(log *replica.Partition) {
 }
 
 // shapes returns the members' topics that exist.
-func (c *Coordinator) shapes(members []group.Member) map[string]shape {
+func (c *Coordinator) shapes(members []group.MemberInfo) map[string]shape {
 	shapes := map[string]shape{}
 	for _, m := range members {
 		for _, name := range m.Topics {
@@ -66,7 +67,7 @@ func (c *Coordinator) shapes(members []group.Member) map[string]shape {
 type startFunc = func(context.Context, group.Partition) (int64, error)
 
 // starts returns the joiner's rule for each topic that it alone subscribes to.
-func (m *Member) starts(members []group.Member) map[string]startFunc {
+func (m *Member) starts(members []group.MemberInfo) map[string]startFunc {
 	if m == nil {
 		return nil
 	}
@@ -97,11 +98,11 @@ func (c *Coordinator) rebalance(ctx context.Context, log *replica.Partition, g *
 		for name, shape := range next.topics {
 			counts[name] = shape.partitions
 		}
-		assignment, err := group.Assign(first.assignor, members, counts)
+		assigned, err := assignment.Run(first.assignor, members, counts)
 		if err != nil {
 			return nil, err
 		}
-		for id, partitions := range assignment {
+		for id, partitions := range assigned {
 			for _, p := range partitions {
 				next.target[p] = byID[id]
 			}

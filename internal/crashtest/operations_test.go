@@ -16,6 +16,7 @@ import (
 	"github.com/furrow/furrow/internal/replica"
 	"github.com/furrow/furrow/internal/simfs"
 	"github.com/furrow/furrow/internal/store"
+	"github.com/furrow/furrow/internal/topicconfig"
 	"github.com/furrow/furrow/internal/vfs"
 	"github.com/furrow/furrow/message"
 	"github.com/furrow/furrow/topic"
@@ -51,7 +52,7 @@ func (r *rig) usable() []string {
 
 func (r *rig) create(name string, config topic.Config) {
 	config.TombstoneTime = tombstoneTime
-	config, err := config.Resolve()
+	config, err := topicconfig.Resolve(config)
 	r.must(err)
 	r.tell("create %s %s", name, describe(config))
 	r.note(func(l *ledger) {

@@ -24,7 +24,7 @@ func (b *Backend) Coordinator() *coordinator.Coordinator { return b.coordinator 
 
 func (b *Backend) Groups(context.Context) ([]group.Summary, error) { return b.coordinator.List() }
 
-func (b *Backend) DescribeGroup(ctx context.Context, name string) (group.Description, error) {
+func (b *Backend) DescribeGroup(ctx context.Context, name string) (group.Info, error) {
 	return b.coordinator.Describe(ctx, name)
 }
 

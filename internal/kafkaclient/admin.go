@@ -13,6 +13,7 @@ import (
 
 	"github.com/furrow/furrow/fault"
 	"github.com/furrow/furrow/internal/kafkaconfig"
+	"github.com/furrow/furrow/internal/topicconfig"
 	"github.com/furrow/furrow/message"
 	"github.com/furrow/furrow/topic"
 )
@@ -50,7 +51,7 @@ func (b *Backend) newSettings(ctx context.Context, config topic.Config) (map[str
 	if check.Replicas == 0 {
 		check.Replicas = max(check.MinInSync, 0) // the broker knows the real count
 	}
-	if _, err := check.Resolve(); err != nil {
+	if _, err := topicconfig.Resolve(check); err != nil {
 		return nil, err
 	}
 	// These two hold anyway, and Kafka lacks their names.
@@ -170,7 +171,7 @@ func (b *Backend) AlterTopic(ctx context.Context, name string, change func(*topi
 	}
 	wanted := v.Config
 	change(&wanted)
-	if wanted, err = wanted.Resolve(); err != nil {
+	if wanted, err = topicconfig.Resolve(wanted); err != nil {
 		return inTopic(name, err)
 	}
 	changes, err := settingChanges(v, wanted)

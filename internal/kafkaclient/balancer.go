@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/furrow/furrow/group"
+	"github.com/furrow/furrow/internal/assignment"
 )
 
 // idPrefix marks the user data in which a member's own id travels. Kafka makes up
@@ -29,7 +30,7 @@ func (b *balancer) ProtocolName() string { return b.assignor.Name() }
 // partition on without waiting for its owner.
 func (b *balancer) IsCooperative() bool {
 	name := b.assignor.Name()
-	return name != group.EvenRange{}.Name() && name != group.RoundRobin{}.Name()
+	return name != group.EvenRange().Name() && name != group.RoundRobin().Name()
 }
 
 func (b *balancer) JoinGroupMetadata(topics []string, owned map[string][]int32, generation int32) []byte {
@@ -61,10 +62,10 @@ func (b *balancer) Balance(consumers *kgo.ConsumerBalancer, topics map[string]in
 	for name, count := range topics {
 		counts[name] = int(count)
 	}
-	var members []group.Member
+	var members []group.MemberInfo
 	joined := map[string]*kmsg.JoinGroupResponseMember{}
 	consumers.EachMember(func(raw *kmsg.JoinGroupResponseMember, metadata *kmsg.ConsumerMemberMetadata) {
-		member := group.Member{ID: ownID(raw.MemberID, metadata)}
+		member := group.MemberInfo{ID: ownID(raw.MemberID, metadata)}
 		if joined[member.ID] != nil { // two joined at once under one id
 			member.ID += "/" + raw.MemberID
 		}
@@ -74,14 +75,14 @@ func (b *balancer) Balance(consumers *kgo.ConsumerBalancer, topics map[string]in
 		}
 		members, joined[member.ID] = append(members, member), raw
 	})
-	assignment, err := group.Assign(b.assignor, members, counts)
+	assigned, err := assignment.Run(b.assignor, members, counts)
 	if err != nil {
 		b.fail(err)
 		consumers.SetError(err)
 		return nil
 	}
 	plan := consumers.NewPlan()
-	for id, partitions := range assignment {
+	for id, partitions := range assigned {
 		for _, p := range partitions {
 			plan.AddPartition(joined[id], p.Topic, int32(p.Partition))
 		}

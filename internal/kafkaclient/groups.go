@@ -34,7 +34,7 @@ func (b *Backend) Groups(ctx context.Context) (summaries []group.Summary, err er
 }
 
 // describeMembers leaves out the partitions' progress.
-func (b *Backend) describeMembers(ctx context.Context, name string) (d group.Description, exists bool, err error) {
+func (b *Backend) describeMembers(ctx context.Context, name string) (d group.Info, exists bool, err error) {
 	err = b.retry(ctx, func() error {
 		described, err := b.admin.DescribeGroups(ctx, name)
 		if err != nil {
@@ -49,14 +49,14 @@ func (b *Backend) describeMembers(ctx context.Context, name string) (d group.Des
 	return d, exists, err
 }
 
-func membersOf(g kadm.DescribedGroup) (d group.Description, exists bool) {
-	d = group.Description{Name: g.Group, Kind: group.KindEmpty}
+func membersOf(g kadm.DescribedGroup) (d group.Info, exists bool) {
+	d = group.Info{Name: g.Group, Kind: group.KindEmpty}
 	for _, m := range g.Members {
 		if d.Kind, d.Assignor = group.KindNetwork, g.Protocol; m.ClientID == embeddedClient {
 			d.Kind = group.KindEmbedded
 		}
 		joined, _ := m.Join.AsConsumer()
-		member := group.Member{ID: ownID(m.MemberID, joined)}
+		member := group.MemberInfo{ID: ownID(m.MemberID, joined)}
 		if joined != nil {
 			member.Topics = joined.Topics
 		}
@@ -69,27 +69,27 @@ func membersOf(g kadm.DescribedGroup) (d group.Description, exists bool) {
 		}
 		d.Members = append(d.Members, member)
 	}
-	slices.SortFunc(d.Members, func(x, y group.Member) int { return strings.Compare(x.ID, y.ID) })
+	slices.SortFunc(d.Members, func(x, y group.MemberInfo) int { return strings.Compare(x.ID, y.ID) })
 	return d, g.State != "Dead" && !errors.Is(g.Err, kerr.GroupIDNotFound)
 }
 
-func (b *Backend) DescribeGroup(ctx context.Context, name string) (group.Description, error) {
+func (b *Backend) DescribeGroup(ctx context.Context, name string) (group.Info, error) {
 	ctx, cancel := b.bound(ctx)
 	defer cancel()
 	d, exists, err := b.describeMembers(ctx, name)
 	if err == nil && !exists {
-		return group.Description{}, fmt.Errorf("%w %q", fault.ErrUnknownGroup, name)
+		return group.Info{}, fmt.Errorf("%w %q", fault.ErrUnknownGroup, name)
 	}
 	if err == nil {
 		d.Partitions, err = b.progress(ctx, &d)
 	}
 	if err != nil {
-		return group.Description{}, inGroup(name, err)
+		return group.Info{}, inGroup(name, err)
 	}
 	return d, nil
 }
 
-func (b *Backend) progress(ctx context.Context, d *group.Description) (all []group.Progress, err error) {
+func (b *Backend) progress(ctx context.Context, d *group.Info) (all []group.PartitionInfo, err error) {
 	offsets, err := b.committed(ctx, d.Name)
 	if err != nil {
 		return nil, err
@@ -112,7 +112,7 @@ func (b *Backend) progress(ctx context.Context, d *group.Description) (all []gro
 		}
 		for i, bounds := range v.Partitions {
 			p := group.Partition{Topic: name, Partition: i}
-			progress := group.Progress{Topic: name, Partition: i, Owner: owners[p], Committed: -1, Start: bounds.Start, End: bounds.End}
+			progress := group.PartitionInfo{Topic: name, Partition: i, Owner: owners[p], Committed: -1, Start: bounds.Start, End: bounds.End}
 			if offset, committed := offsets[p]; committed {
 				progress.Committed = offset
 			}
@@ -125,7 +125,7 @@ func (b *Backend) progress(ctx context.Context, d *group.Description) (all []gro
 	return all, nil
 }
 
-func (b *Backend) lag(ctx context.Context, v *view, p group.Progress) int64 {
+func (b *Backend) lag(ctx context.Context, v *view, p group.PartitionInfo) int64 {
 	if p.End < 0 {
 		return -1
 	}

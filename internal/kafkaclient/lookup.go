@@ -14,6 +14,7 @@ import (
 
 	"github.com/furrow/furrow/fault"
 	"github.com/furrow/furrow/internal/kafkaconfig"
+	"github.com/furrow/furrow/internal/topicconfig"
 	"github.com/furrow/furrow/topic"
 )
 
@@ -70,7 +71,7 @@ func nodeIDs(ids []int32) (converted []int) {
 }
 
 func (v *view) readConfig(ctx context.Context, broker kmsg.Requestor) error {
-	v.Config, _ = topic.Config{}.Resolve() // the defaults are valid
+	v.Config, _ = topicconfig.Resolve(topic.Config{}) // the defaults are valid
 	v.Config.Partitions, v.Config.Replicas = len(v.Partitions), len(v.Partitions[0].Replicas)
 	v.Config.Sync = topic.SyncNever // Kafka's way; Furrow says otherwise below
 	settings, err := describeConfigs(ctx, broker, kmsg.ConfigResourceTypeTopic, v.Name)

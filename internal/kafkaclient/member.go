@@ -95,7 +95,7 @@ func (b *Backend) checkJoin(ctx context.Context, s backend.Subscription) error {
 		return err
 	case d.Kind == group.KindEmbedded:
 		return fmt.Errorf("%w: it has embedded members, and cannot have embedded and network members at once", fault.ErrConflict)
-	case slices.ContainsFunc(d.Members, func(m group.Member) bool { return m.ID == s.MemberID }):
+	case slices.ContainsFunc(d.Members, func(m group.MemberInfo) bool { return m.ID == s.MemberID }):
 		return fmt.Errorf("%w: it already has a member with the id %q; one that has died stays for %v", fault.ErrConflict, s.MemberID, sessionTimeout)
 	}
 	return nil

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/furrow/furrow/fault"
+	"github.com/furrow/furrow/internal/topicconfig"
 	"github.com/furrow/furrow/topic"
 )
 
@@ -70,7 +71,7 @@ func Encode(c topic.Config) map[string]string {
 // Describe returns every setting of c, which must be resolved.
 func Describe(c topic.Config) []Entry {
 	// The replica count of a resolved config cannot be refused.
-	plain, _ := topic.Config{Replicas: c.Replicas}.Resolve()
+	plain, _ := topicconfig.Resolve(topic.Config{Replicas: c.Replicas})
 	defaults := settings(&plain)
 	entries := make([]Entry, len(defaults))
 	for i, s := range settings(&c) {

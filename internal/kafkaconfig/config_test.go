@@ -9,6 +9,7 @@ import (
 
 	"github.com/furrow/furrow/fault"
 	"github.com/furrow/furrow/internal/kafkaconfig"
+	"github.com/furrow/furrow/internal/topicconfig"
 	"github.com/furrow/furrow/message"
 	"github.com/furrow/furrow/topic"
 )
@@ -39,7 +40,7 @@ func TestEveryFieldSurvivesTheWire(t *testing.T) {
 }
 
 func TestDescribedDefaultsReadBack(t *testing.T) {
-	resolved, err := topic.Config{}.Resolve()
+	resolved, err := topicconfig.Resolve(topic.Config{})
 	require.NoError(t, err)
 	got := topic.Config{Partitions: 1, Replicas: 1}
 	for _, entry := range kafkaconfig.Describe(resolved) {

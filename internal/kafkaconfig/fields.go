@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/furrow/furrow/internal/topicconfig"
 	"github.com/furrow/furrow/message"
 	"github.com/furrow/furrow/topic"
 )
@@ -186,7 +187,7 @@ func format(value *message.Format) field {
 
 func partitioner(value *string) field {
 	return bind(value, strings.ToLower, func(name string) (string, error) {
-		_, err := topic.Config{Partitioner: name}.Resolve()
+		_, err := topicconfig.Resolve(topic.Config{Partitioner: name})
 		if err != nil {
 			return "", errors.New("want hash, integer, round-robin, random or sticky")
 		}

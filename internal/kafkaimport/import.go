@@ -19,6 +19,7 @@ import (
 	"github.com/furrow/furrow/internal/batch"
 	"github.com/furrow/furrow/internal/replica"
 	"github.com/furrow/furrow/internal/store"
+	"github.com/furrow/furrow/internal/topicconfig"
 	"github.com/furrow/furrow/topic"
 )
 
@@ -102,7 +103,7 @@ func checkRequest(s *store.Store, name string, folders int, config topic.Config)
 		return config, err
 	}
 	config.Partitions = folders
-	return config.Resolve()
+	return topicconfig.Resolve(config)
 }
 
 func (im *importer) scan(ctx context.Context, f folder, keep func(batch.Batch) error) (Partition, error) {

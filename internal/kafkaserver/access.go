@@ -9,7 +9,7 @@ import (
 	"github.com/furrow/furrow/topic"
 )
 
-// Operation is what a client asks to do. Package kafka has the same values.
+// Operation is what a client asks to do. Package kafka exports its values.
 type Operation string
 
 // The operations.

@@ -6,6 +6,7 @@ import (
 
 	"github.com/furrow/furrow/fault"
 	"github.com/furrow/furrow/internal/store"
+	"github.com/furrow/furrow/internal/topicconfig"
 	"github.com/furrow/furrow/topic"
 )
 
@@ -117,7 +118,7 @@ func (l lone) CreateTopic(ctx context.Context, name string, config topic.Config,
 	if _, err := l.store.Topic(name); err == nil {
 		return fmt.Errorf("%w: %q", fault.ErrTopicExists, name)
 	}
-	_, err := config.Resolve()
+	_, err := topicconfig.Resolve(config)
 	return err
 }
 
@@ -128,7 +129,7 @@ func (l lone) AlterTopic(ctx context.Context, name string, change func(*topic.Co
 		if err = change(&changed); err != nil {
 			return err
 		}
-		if changed, err = changed.Resolve(); err == nil {
+		if changed, err = topicconfig.Resolve(changed); err == nil {
 			*config = changed
 		}
 		return err

@@ -8,7 +8,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/furrow/furrow/fault"
-	"github.com/furrow/furrow/internal/replica"
 )
 
 const maxErrorTextBytes = 1024
@@ -55,7 +54,7 @@ var batchCodes = codeTable{
 }
 
 var writeCodes = codeTable{
-	{replica.ErrSequence, kerr.OutOfOrderSequenceNumber},
+	{fault.ErrSequence, kerr.OutOfOrderSequenceNumber},
 	{fault.ErrNotLeader, kerr.NotLeaderForPartition},
 	{fault.ErrClosed, kerr.NotLeaderForPartition},
 	{context.Canceled, kerr.NotLeaderForPartition},

@@ -20,7 +20,7 @@ const (
 func networkOf(d classic.Description) coordinator.Network {
 	network := coordinator.Network{Assignor: d.Protocol}
 	for _, m := range d.Members {
-		member := group.Member{ID: m.MemberID}
+		member := group.MemberInfo{ID: m.MemberID}
 		if d.ProtocolType == consumerProtocol {
 			var subscription kmsg.ConsumerMemberMetadata
 			if readsAs(&subscription, "2[s]", m.Metadata) {
@@ -52,7 +52,7 @@ func readsAs(value interface{ ReadFrom([]byte) error }, shape string, data []byt
 	return value.ReadFrom(append(plain, 0, 0, 0, 0)) == nil
 }
 
-func classicOf(d group.Description) classic.Description {
+func classicOf(d group.Info) classic.Description {
 	described := classic.Description{State: classic.Empty, ProtocolType: consumerProtocol, Protocol: d.Assignor}
 	for _, m := range d.Members {
 		var assignment kmsg.ConsumerMemberAssignment

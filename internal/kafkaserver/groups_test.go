@@ -84,6 +84,6 @@ func TestNetworkMembersAreDescribedInTheProcess(t *testing.T) {
 		d, err := b.coordinator.Describe(t.Context(), "billing")
 		require.NoError(t, err)
 		require.Equal(t, group.KindNetwork, d.Kind)
-		require.Equal(t, []group.Member{{ID: id, Topics: []string{"orders"}, Partitions: []group.Partition{{Topic: "orders"}}}}, d.Members)
+		require.Equal(t, []group.MemberInfo{{ID: id, Topics: []string{"orders"}, Partitions: []group.Partition{{Topic: "orders"}}}}, d.Members)
 	})
 }

@@ -111,7 +111,7 @@ func (p *producer) admit(write *replica.Append, epoch int16, sequence, count int
 		}
 	}
 	if sequence != expected {
-		write.Err = fmt.Errorf("%w: got %d, and expected %d", replica.ErrSequence, sequence, expected)
+		write.Err = fmt.Errorf("%w: got %d, and expected %d", fault.ErrSequence, sequence, expected)
 	}
 	return sequence == expected
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/furrow/furrow/fault"
 	"github.com/furrow/furrow/internal/metadata"
+	"github.com/furrow/furrow/internal/topicconfig"
 	"github.com/furrow/furrow/topic"
 )
 
@@ -112,7 +113,7 @@ func TestOnlyAnOperatorGivesUpLostMessages(t *testing.T) {
 }
 
 func TestAFoundersTopicsStayWithItUntilOthersHaveThem(t *testing.T) {
-	config, err := topic.Config{Partitions: 10}.Resolve()
+	config, err := topicconfig.Resolve(topic.Config{Partitions: 10})
 	require.NoError(t, err)
 	c := newCluster(t, 5, metadata.Adopted{CreateTopic: metadata.CreateTopic{Name: "t", ID: "t", Config: config}, Epoch: 7})
 	for _, p := range c.Topics["t"].Partitions {

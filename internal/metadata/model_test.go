@@ -10,6 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/furrow/furrow/internal/metadata"
+	"github.com/furrow/furrow/internal/topicconfig"
 	"github.com/furrow/furrow/topic"
 )
 
@@ -67,7 +68,7 @@ func (c *cluster) register(id int, stop metadata.Stop, held map[string][]metadat
 }
 
 func (c *cluster) tryCreate(name string, config topic.Config) error {
-	config, err := c.WithDefaults(config).Resolve()
+	config, err := topicconfig.Resolve(c.WithDefaults(config))
 	require.NoError(c.t, err)
 	return c.try(metadata.Command{CreateTopic: &metadata.CreateTopic{Name: name, ID: name, Config: config}})
 }

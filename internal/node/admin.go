@@ -11,6 +11,7 @@ import (
 	"github.com/furrow/furrow/fault"
 	"github.com/furrow/furrow/internal/consensus"
 	"github.com/furrow/furrow/internal/metadata"
+	"github.com/furrow/furrow/internal/topicconfig"
 	"github.com/furrow/furrow/topic"
 )
 
@@ -125,7 +126,7 @@ func (n *Node) CreateTopic(ctx context.Context, name string, config topic.Config
 	defer cancel()
 	n.awaitArrivals(ctx)
 	return n.administer(ctx, func(state *metadata.State) (metadata.Command, error) {
-		resolved, err := state.WithDefaults(config).Resolve()
+		resolved, err := topicconfig.Resolve(state.WithDefaults(config))
 		if err != nil {
 			err = fmt.Errorf("topic %q: %w", name, err)
 		}
@@ -166,7 +167,7 @@ func (n *Node) AlterTopic(ctx context.Context, name string, change func(*topic.C
 			}
 			config := t.Config
 			if err = change(&config); err == nil {
-				config, err = state.WithDefaults(config).Resolve()
+				config, err = topicconfig.Resolve(state.WithDefaults(config))
 			}
 			if err != nil {
 				return command, fmt.Errorf("topic %q: %w", name, err)

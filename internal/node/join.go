@@ -11,6 +11,7 @@ import (
 	"github.com/furrow/furrow/internal/coordinator"
 	"github.com/furrow/furrow/internal/metadata"
 	"github.com/furrow/furrow/internal/peer"
+	"github.com/furrow/furrow/internal/topicconfig"
 )
 
 // join gives an empty log its first state, from a peer or by founding the
@@ -155,7 +156,7 @@ func (n *Node) ownTopics() ([]metadata.Adopted, error) {
 	if _, err := n.store.Topic(coordinator.OffsetsTopic); err == nil {
 		return adopted, nil
 	}
-	config, err := coordinator.OffsetsConfig().Resolve()
+	config, err := topicconfig.Resolve(coordinator.OffsetsConfig())
 	offsets := metadata.CreateTopic{Name: coordinator.OffsetsTopic, ID: coordinator.OffsetsTopicID, Config: config}
 	return append(adopted, metadata.Adopted{CreateTopic: offsets, Empty: true}), err
 }

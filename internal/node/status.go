@@ -12,7 +12,7 @@ import (
 	"github.com/furrow/furrow/internal/mirror"
 )
 
-// status is the wire form of cluster.Status, which documents the fields.
+// status is the wire form of cluster.Info, which documents the fields.
 type status struct {
 	Cluster    string            `json:"cluster"`
 	Controller int               `json:"controller"`

@@ -49,7 +49,7 @@ func startNode(t *testing.T, dir string, peers map[int]string) *furrow.Broker {
 	t.Cleanup(func() { assert.NoError(t, node.Close()) })
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
-	require.NoError(t, node.Ready(ctx))
+	require.NoError(t, node.WaitReady(ctx))
 	return node.Broker()
 }
 
@@ -169,7 +169,7 @@ func checkNode(t *testing.T, b *furrow.Broker) {
 	checkOrders(t, b)
 	status, err := cluster.Describe(t.Context(), b)
 	require.NoError(t, err)
-	assert.Equal(t, []cluster.NodeStatus{{ID: 7, PeerAddress: "seven:7000", Live: true, Voter: true}}, status.Nodes)
+	assert.Equal(t, []cluster.NodeInfo{{ID: 7, PeerAddress: "seven:7000", Live: true, Voter: true}}, status.Nodes)
 }
 
 var stores = map[string]struct {

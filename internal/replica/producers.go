@@ -2,7 +2,6 @@ package replica
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -25,10 +24,6 @@ const (
 	// recentBatches is how many of a producer's batches Kafka lets it retry.
 	recentBatches = 5
 )
-
-// ErrSequence is an idempotent producer's batch that neither follows its last
-// one nor repeats a recent one.
-var ErrSequence = errors.New("sequence number out of order")
 
 // producers is what a partition knows of those who number their messages. The
 // zero value is empty.
@@ -92,7 +87,7 @@ func (ps *producers) check(b batch.Batch, firstNumber int64) (original *sent, er
 		want = (known.latest().lastSequence + 1) & math.MaxInt32
 	}
 	if s.firstSequence != want {
-		return nil, fmt.Errorf("%w: producer %d sent %d, and %d is next", ErrSequence, id, s.firstSequence, want)
+		return nil, fmt.Errorf("%w: producer %d sent %d, and %d is next", fault.ErrSequence, id, s.firstSequence, want)
 	}
 	return nil, nil
 }

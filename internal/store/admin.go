@@ -13,6 +13,7 @@ import (
 
 	"github.com/furrow/furrow/fault"
 	"github.com/furrow/furrow/internal/replica"
+	"github.com/furrow/furrow/internal/topicconfig"
 	"github.com/furrow/furrow/internal/vfs"
 	"github.com/furrow/furrow/topic"
 )
@@ -64,7 +65,7 @@ func (s *Store) CreateTopicWithID(name, id string, config topic.Config) (t *Topi
 		return nil, err
 	}
 	config.Partitions = cmp.Or(config.Partitions, s.options.DefaultPartitions)
-	if config, err = config.Resolve(); err != nil {
+	if config, err = topicconfig.Resolve(config); err != nil {
 		return nil, fmt.Errorf("topic %q: %w", name, err)
 	}
 	err = s.change(func(c *catalogue) error {
@@ -178,7 +179,7 @@ func (s *Store) AlterTopic(name string, alter func(*topic.Config)) error {
 		old := t.Config()
 		config := *old
 		alter(&config)
-		if config, err = config.Resolve(); err != nil {
+		if config, err = topicconfig.Resolve(config); err != nil {
 			return fmt.Errorf("topic %q: %w", name, err)
 		}
 		if config.Partitions < old.Partitions {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/furrow/furrow/fault"
 	"github.com/furrow/furrow/internal/replica"
+	"github.com/furrow/furrow/internal/topicconfig"
 	"github.com/furrow/furrow/internal/vfs"
 )
 
@@ -194,7 +195,7 @@ func (s *Store) readTopicFile(name string) (topicFile, error) {
 	path := topicPath(s.dir, name, topicFileName)
 	file, err := readJSON[topicFile](s.fs, path)
 	if err == nil {
-		if file.Config, err = file.Config.Resolve(); err != nil {
+		if file.Config, err = topicconfig.Resolve(file.Config); err != nil {
 			return file, &fault.CorruptError{File: path, Reason: err.Error()}
 		}
 	}

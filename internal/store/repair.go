@@ -17,6 +17,7 @@ import (
 	"github.com/furrow/furrow/internal/journal"
 	"github.com/furrow/furrow/internal/replica"
 	"github.com/furrow/furrow/internal/seglog"
+	"github.com/furrow/furrow/internal/topicconfig"
 	"github.com/furrow/furrow/internal/vfs"
 	"github.com/furrow/furrow/topic"
 )
@@ -167,7 +168,7 @@ func (r *repair) mendTopics(c *checkpoint) error {
 				config.Partitions = max(config.Partitions, index+1)
 			}
 		}
-		if config, err = config.Resolve(); err != nil {
+		if config, err = topicconfig.Resolve(config); err != nil {
 			break
 		}
 		if _, known := found.strayMarks[file.Key]; !known {

@@ -21,28 +21,28 @@ type Summary struct {
 	Members int    `json:"members"`
 }
 
-// Description is a group at one moment.
-type Description struct {
+// Info is a group at one moment.
+type Info struct {
 	Name string `json:"name"`
 	Kind Kind   `json:"kind"`
 	// Assignor is the name of the members' [Assignor], if there are members.
 	Assignor string `json:"assignor"`
 	// Members are sorted by id.
-	Members []Member `json:"members"`
+	Members []MemberInfo `json:"members"`
 	// Partitions are those of the topics that the group reads, sorted.
-	Partitions []Progress `json:"partitions"`
+	Partitions []PartitionInfo `json:"partitions"`
 }
 
 // Lag sums the lags that are known.
-func (d Description) Lag() (lag int64) {
-	for _, p := range d.Partitions {
+func (i Info) Lag() (lag int64) {
+	for _, p := range i.Partitions {
 		lag += max(p.Lag, 0)
 	}
 	return lag
 }
 
-// Progress is how far a group has come in one partition.
-type Progress struct {
+// PartitionInfo is how far a group has come in one partition.
+type PartitionInfo struct {
 	Topic     string `json:"topic"`
 	Partition int    `json:"partition"`
 	// Owner is a member's id, or empty.

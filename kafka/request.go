@@ -1,0 +1,40 @@
+package kafka
+
+import "github.com/furrow/furrow/internal/kafkaserver"
+
+// Request is what a client asks to do to one topic or one group. With neither,
+// it is about the nodes of a cluster.
+type Request struct {
+	// Principal is the SASL user. Without SASL it comes from a verified client
+	// certificate: its common name, or else its first URI or DNS name. It is
+	// empty for a client that was not authenticated.
+	Principal string
+	Operation Operation
+	Topic     string
+	Group     string
+}
+
+// Operation is a kind of access: "describe", "read", "write", "create", "alter"
+// or "delete". None implies another: a producer needs to describe and write its
+// topic, and a consumer to describe and read its topics and its group. Later
+// releases may add operations, so deny those that you do not know.
+type Operation string
+
+// The operations.
+const (
+	// OperationDescribe is to see that a topic or group exists, and its partitions,
+	// offsets, settings or members.
+	OperationDescribe = Operation(kafkaserver.Describe)
+	// OperationRead is to fetch a topic's messages, to be a member of a group, or to
+	// commit offsets, which needs it on both.
+	OperationRead = Operation(kafkaserver.Read)
+	// OperationWrite is to produce to a topic.
+	OperationWrite = Operation(kafkaserver.Write)
+	// OperationCreate is to create a topic.
+	OperationCreate = Operation(kafkaserver.Create)
+	// OperationAlter is to change a topic's settings, which can delete its messages by
+	// retention, to add partitions to it, or to change a cluster's nodes.
+	OperationAlter = Operation(kafkaserver.Alter)
+	// OperationDelete is to delete a topic, its oldest messages, or a group.
+	OperationDelete = Operation(kafkaserver.Delete)
+)
