@@ -34,6 +34,8 @@ type Register struct {
 	Incarnation   uint64 `json:"incarnation"`
 	ClientAddress string `json:"clientAddress,omitempty"`
 	Stop          Stop   `json:"stop"`
+	// Torn says that a torn write was set aside since the node last registered.
+	Torn bool `json:"torn,omitempty"`
 	// After is the session that the proposer saw, so that a request which an
 	// earlier process left in flight cannot undo a later one.
 	After uint64 `json:"after,omitempty"`
@@ -51,7 +53,7 @@ type Stop uint8
 const (
 	// StopUnknown vouches for nothing: the node's own records are gone.
 	StopUnknown Stop = iota
-	// StopUnclean vouches for what was synced.
+	// StopUnclean vouches for what was synced, as far as the disk can tell.
 	StopUnclean
 	// StopClean vouches for everything.
 	StopClean
@@ -131,8 +133,9 @@ func (d *draft) register(c *Register) error {
 			return // never led, so there was nothing to lose
 		}
 		wasEligible := slices.Contains(p.Eligible, c.Node)
+		_, claims := p.claimOf(c.Node)
 		p.leave(c.Node)
-		copies := c.Held[t.ID]
+		copies, trust := c.Held[t.ID], c.trust(stop, t)
 		switch {
 		case index >= len(copies):
 			if stop == StopUnknown || p.Created <= c.Reconciled {
@@ -140,9 +143,8 @@ func (d *draft) register(c *Register) error {
 			}
 		case copies[index].Damaged && len(p.Replicas) > 1:
 			p.forfeit(c.Node)
-		case stop == StopUnknown, stop == StopUnclean && t.Relaxed,
-			slices.ContainsFunc(p.Unsure, func(claim Claim) bool { return claim.Node == c.Node }):
-			p.doubt(c.Node, copies[index].Position)
+		case claims, trust < TrustIntact, stop == StopUnclean && p.Candidate(c.Node):
+			p.doubt(Claim{Node: c.Node, Position: copies[index].Position, Trust: trust})
 		}
 		if wasEligible {
 			p.reinstate(c.Node)

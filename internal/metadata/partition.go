@@ -1,9 +1,6 @@
 package metadata
 
-import (
-	"cmp"
-	"slices"
-)
+import "slices"
 
 // Partition is where one partition lives and who may lead it. Its methods
 // replace its slices and never write to them, as earlier states share them.
@@ -23,8 +20,8 @@ type Partition struct {
 	// Eligible left InSync when that took it under the topic's minimum. Nothing
 	// has been committed since, so they still hold all that is.
 	Eligible []int `json:"eligible,omitempty"`
-	// Unsure would be eligible, had they not come back from a stop that may
-	// have cost them unsynced messages. They lead only when no other replica can.
+	// Unsure were in sync or eligible until they came back from a stop that may
+	// have cost them messages. They lead only when no other replica can.
 	Unsure []Claim `json:"unsure,omitempty"`
 	// LossyEpoch is the latest epoch whose leader may have lacked committed
 	// messages. Nothing else excuses a follower for cutting any.
@@ -33,16 +30,10 @@ type Partition struct {
 	Created uint64 `json:"created,omitempty"`
 }
 
-// Claim is the position that a replica reported when it came back.
-type Claim struct {
-	Node int `json:"node"`
-	Position
-}
-
 // Candidate reports whether the cluster counts on the node's copy.
 func (p *Partition) Candidate(node int) bool {
-	return slices.Contains(p.InSync, node) || slices.Contains(p.Eligible, node) ||
-		slices.ContainsFunc(p.Unsure, func(c Claim) bool { return c.Node == node })
+	_, claims := p.claimOf(node)
+	return claims || slices.Contains(p.InSync, node) || slices.Contains(p.Eligible, node)
 }
 
 // Successor returns the replica that the leader should hand over to when all
@@ -85,17 +76,8 @@ func (p *Partition) reinstate(node int) {
 func (p *Partition) forfeit(node int) {
 	p.leave(node)
 	p.Eligible = without(p.Eligible, node)
-	p.Unsure = slices.DeleteFunc(slices.Clone(p.Unsure), func(c Claim) bool { return c.Node == node })
+	p.dropClaim(node)
 	p.Epoch++
-}
-
-// doubt demotes a replica that may have lost the end of its log.
-func (p *Partition) doubt(node int, position Position) {
-	candidate := p.Candidate(node)
-	p.forfeit(node)
-	if candidate {
-		p.Unsure = append(p.Unsure, Claim{node, position})
-	}
 }
 
 func (p *Partition) lead(node int) {
@@ -130,42 +112,26 @@ func (p *Partition) stayersInSync() bool {
 // elect gives the partition to a replica that holds every committed message,
 // or leaves it without a leader until one is back.
 func (p *Partition) elect(live func(int) bool) {
-	sure := len(p.InSync)+len(p.Eligible) > 0
-	for _, candidates := range [][]int{p.InSync, p.Eligible, p.bestUnsure()} {
+	for _, candidates := range [][]int{p.InSync, p.Eligible} {
 		for _, node := range p.Replicas {
 			if slices.Contains(candidates, node) && live(node) {
-				if p.lead(node); !sure {
-					p.LossyEpoch = p.Epoch
-				}
+				p.lead(node)
 				p.join(node)
 				return
 			}
 		}
 	}
-}
-
-// bestUnsure returns the unsure replicas with the most complete log, once no
-// replica is left that might have a better one. If any of them kept every
-// committed message, these did.
-func (p *Partition) bestUnsure() []int {
-	if len(p.InSync)+len(p.Eligible) > 0 || len(p.Unsure) == 0 {
-		return nil
-	}
-	best := slices.MaxFunc(p.Unsure, func(a, b Claim) int {
-		return cmp.Or(cmp.Compare(a.Epoch, b.Epoch), cmp.Compare(a.End, b.End))
-	})
-	var nodes []int
-	for _, claim := range p.Unsure {
-		if claim.Position == best.Position {
-			nodes = append(nodes, claim.Node)
+	if node, trust := p.bestClaim(live); node != NoNode {
+		if p.lead(node); trust == TrustNone {
+			p.LossyEpoch = p.Epoch
 		}
+		p.join(node)
 	}
-	return nodes
 }
 
 func (p *Partition) join(node int) {
 	p.InSync, p.Eligible = with(p.InSync, node), without(p.Eligible, node)
-	p.Unsure = slices.DeleteFunc(slices.Clone(p.Unsure), func(c Claim) bool { return c.Node == node })
+	p.dropClaim(node)
 }
 
 // with returns the sorted set that also holds node.

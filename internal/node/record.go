@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io/fs"
 	"log/slog"
+	"slices"
 	"sync/atomic"
 
 	"github.com/furrow/furrow/fault"
@@ -28,6 +29,8 @@ type record struct {
 	// Stop is how the session would count if it ended now. The store's own
 	// clean mark will not do, as any tool that opens the store renews it.
 	Stop metadata.Stop `json:"stop"`
+	// TornWrites is how many the store had set aside when the node last registered.
+	TornWrites int `json:"tornWrites,omitempty"`
 	// Reconciled is written before a new partition is given its role.
 	Reconciled uint64 `json:"reconciled"`
 }
@@ -80,6 +83,15 @@ func (f *recordFile) update(change func(*record)) error {
 	}
 	f.current.Store(&r)
 	return nil
+}
+
+// torn reports whether the store has set aside a torn write that the cluster has
+// not heard of. The files tell even if a tool, or a run that ended early, met it
+// first. The report tells even if the disk had no room for the file.
+func (f *recordFile) torn() (torn bool, count int, err error) {
+	count, err = f.store.TornWrites()
+	reported := slices.ContainsFunc(f.store.Recovery().SetAside, func(aside store.SetAside) bool { return aside.Topic == "" })
+	return count != f.get().TornWrites || reported && !f.vouched, count, err
 }
 
 // markClean syncs the store and records that it did. Nothing writes any more.

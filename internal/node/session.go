@@ -94,9 +94,17 @@ func (n *Node) register(ctx context.Context, group *consensus.Group) (uint64, er
 	}), group.Campaign(ctx)); err != nil {
 		return 0, err
 	}
+	if before.Session != 0 {
+		n.awaitVerdicts(ctx, group)
+	}
+	torn, tornWrites, err := n.record.torn()
+	if err != nil {
+		return 0, err
+	}
 	command := metadata.Register{
 		Node: id, Incarnation: group.Incarnation(), ClientAddress: *n.clientAddress.Load(),
-		Stop: n.record.get().Stop, Reconciled: before.Reconciled, Held: n.copies(),
+		Stop: n.record.get().Stop, Torn: torn && n.record.get().Stop != metadata.StopClean,
+		Reconciled: before.Reconciled, Held: n.copies(),
 	}
 	for {
 		attempt := command
@@ -106,7 +114,9 @@ func (n *Node) register(ctx context.Context, group *consensus.Group) (uint64, er
 		index, err := group.Propose(ctx, metadata.Command{Register: &attempt})
 		switch {
 		case err == nil:
-			err = n.record.update(func(r *record) { r.Session, r.Registering, r.Stop = index, false, metadata.StopUnclean })
+			err = n.record.update(func(r *record) {
+				r.Session, r.Registering, r.Stop, r.TornWrites = index, false, metadata.StopUnclean, tornWrites
+			})
 			n.record.vouched = err == nil
 			return index, err
 		case errors.Is(err, fault.ErrConflict):
@@ -116,6 +126,30 @@ func (n *Node) register(ctx context.Context, group *consensus.Group) (uint64, er
 			return 0, err
 		}
 	}
+}
+
+// awaitVerdicts lets a node that has not been missed wait until those that are
+// down have been. Registering takes it out of each in-sync set in favour of the
+// other members. If they went down with it, they would be the only ones known to
+// be complete, and the partition would wait for them.
+func (n *Node) awaitVerdicts(ctx context.Context, group *consensus.Group) {
+	view, err := group.Refresh(ctx)
+	if err != nil || !view.Nodes[n.config.ID].Live {
+		return // registering meets the error too
+	}
+	ctx, cancel := context.WithTimeout(ctx, 2*n.config.FailureTimeout)
+	defer cancel()
+	n.eachLiveNode(func(id int, node metadata.Node) {
+		if id == n.config.ID {
+			return
+		}
+		if _, err := n.probe(ctx, node.PeerAddress); err != nil {
+			n.await(ctx, func() bool {
+				now := group.View().Nodes[id]
+				return !now.Live || now.Session != node.Session
+			})
+		}
+	})
 }
 
 func (n *Node) copies() map[string][]metadata.Copy {

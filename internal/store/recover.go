@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/furrow/furrow/fault"
@@ -32,6 +33,18 @@ type SetAside struct {
 
 // Recovery returns what Open found and did.
 func (s *Store) Recovery() Recovery { return s.recovery }
+
+// TornWrites counts the journal's torn writes that lie set aside, whichever
+// Open found them.
+func (s *Store) TornWrites() (count int, err error) {
+	entries, err := s.fs.List(journalPath(s.dir))
+	for _, entry := range entries {
+		if strings.HasSuffix(entry.Name, segfile.AsideSuffix) {
+			count++
+		}
+	}
+	return count, err
+}
 
 // loaded is the directory as read, with no file changed.
 type loaded struct {

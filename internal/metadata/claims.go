@@ -1,0 +1,100 @@
+package metadata
+
+import (
+	"cmp"
+	"slices"
+)
+
+// No replica is taken at its word after a crash: a journal that has lost its
+// synced end looks like one whose last write never finished, or never began.
+// So the replica only makes a claim. It catches up from a leader that did not
+// crash, and if there is none, the claims are compared.
+
+// Claim is what a replica that held every committed message reported when it
+// came back from a stop that may have cost it some.
+type Claim struct {
+	Node int `json:"node"`
+	Position
+	Trust Trust `json:"trust,omitempty"`
+}
+
+// Trust is how much a claim counts. Claims that add up to [TrustIntact] show
+// that a log at least as long as theirs is complete.
+type Trust uint8
+
+// The degrees of trust.
+const (
+	// TrustNone is for a replica that may have lost what it had not synced.
+	TrustNone Trust = iota
+	// TrustTorn is for one that synced everything, and then found a torn write
+	// at the end of its journal. Two of them are wrong only if both disks are.
+	TrustTorn
+	// TrustIntact is for one that synced everything, and found nothing amiss.
+	TrustIntact
+)
+
+func (a Position) compare(b Position) int {
+	return cmp.Or(cmp.Compare(a.Epoch, b.Epoch), cmp.Compare(a.End, b.End))
+}
+
+// trust returns how far the registering node's copies of a topic can be trusted.
+func (c *Register) trust(stop Stop, t *Topic) Trust {
+	switch {
+	case stop == StopUnknown, stop == StopUnclean && t.Relaxed:
+		return TrustNone
+	case c.Torn:
+		return TrustTorn
+	}
+	return TrustIntact
+}
+
+func (p *Partition) claimOf(node int) (Claim, bool) {
+	for _, claim := range p.Unsure {
+		if claim.Node == node {
+			return claim, true
+		}
+	}
+	return Claim{}, false
+}
+
+func (p *Partition) dropClaim(node int) {
+	p.Unsure = slices.DeleteFunc(slices.Clone(p.Unsure), func(c Claim) bool { return c.Node == node })
+}
+
+// doubt demotes a replica that may have lost the end of its log. Starting
+// once more does not better its claim.
+func (p *Partition) doubt(claim Claim) {
+	if earlier, found := p.claimOf(claim.Node); found {
+		claim.Trust = min(claim.Trust, earlier.Trust)
+	}
+	candidate := p.Candidate(claim.Node)
+	p.forfeit(claim.Node)
+	if candidate {
+		p.Unsure = append(p.Unsure, claim)
+	}
+}
+
+// bestClaim returns the live claimant with the most complete log, if it may
+// lead, and the trust in the claims that it matches. It may lead if that trust
+// is enough, or if there is no better log to wait for.
+func (p *Partition) bestClaim(live func(int) bool) (node int, trust Trust) {
+	var best Claim
+	for _, node := range p.Replicas {
+		claim, found := p.claimOf(node)
+		if found && live(node) && (best.Node == NoNode || claim.compare(best.Position) > 0) {
+			best = claim
+		}
+	}
+	awaited := len(p.Eligible) > 0
+	for _, claim := range p.Unsure {
+		if claim.compare(best.Position) > 0 {
+			awaited = true
+		} else {
+			trust += claim.Trust
+		}
+	}
+	if awaited && trust < TrustIntact {
+		return NoNode, trust
+	}
+	return best.Node, trust
+}
