@@ -1,3 +1,5 @@
+//go:build synctests
+
 package node_test
 
 import (
@@ -7,6 +9,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"sync"
+	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -14,6 +17,8 @@ import (
 	"github.com/furrow/furrow"
 	"github.com/furrow/furrow/remote"
 )
+
+const withApplication = true
 
 // startApplication adds a real producer and group to a simulation. They speak
 // Kafka's protocol from a host of their own, and must find the leaders and the
@@ -32,11 +37,6 @@ func (s *simulation) startApplication(ctx context.Context) (finish func() error)
 	require.NoError(s.t, err)
 	s.t.Cleanup(func() { _ = broker.Close() })
 	producer, err := broker.NewProducer(simulatedTopic, furrow.ProducerOptions{})
-	require.NoError(s.t, err)
-
-	// franz-go holds a mutex while it asks for its producer id, and a goroutine
-	// that waits for a mutex stops the fake clock. So it asks before any fault.
-	_, err = producer.Send(ctx, furrow.Message{Value: []byte("application starts")})
 	require.NoError(s.t, err)
 
 	var acknowledged, handled sync.Map
@@ -79,4 +79,20 @@ func (s *simulation) startApplication(ctx context.Context) (finish func() error)
 			return nil
 		})
 	}
+}
+
+// In these seeds the group's coordinator vanishes while it holds a member's join.
+func TestAGroupOutlivesACoordinatorThatVanishesInARebalance(t *testing.T) {
+	t.Parallel()
+	for _, seed := range []uint64{10056, 10064} {
+		_, err := simulate(t, seed, false)
+		require.NoError(t, err, "seed %d", seed)
+	}
+}
+
+// In this seed the producer can ask for its id while a fault keeps the answer away.
+func TestTheClockGoesOnWhileTheProducerWaitsForItsID(t *testing.T) {
+	t.Parallel()
+	_, err := simulate(t, 11976, false)
+	require.NoError(t, err)
 }

@@ -13,26 +13,23 @@ import (
 
 	"github.com/furrow/furrow/internal/metadata"
 	"github.com/furrow/furrow/internal/simfs"
-	"github.com/furrow/furrow/internal/vfs"
 )
 
 const lastMessage = "the last message"
 
-// harmJournal changes the one file of the journal that holds lastMessage. at is
-// where that starts.
-func harmJournal(t *testing.T, disk *simfs.FS, harm func(data []byte, at int) []byte) {
+// harmJournal changes each file of the journal that holds a text. at is where the
+// text last starts.
+func harmJournal(t *testing.T, disk *simfs.FS, text string, harm func(data []byte, at int) []byte) {
 	entries, err := disk.List(dir + "/journal")
 	require.NoError(t, err)
 	for _, entry := range entries {
-		name := path.Join(dir, "journal", entry.Name)
-		data, err := vfs.ReadFile(disk, name, 1<<30)
-		require.NoError(t, err)
-		if at := bytes.Index(data, []byte(lastMessage)); at >= 0 {
-			require.NoError(t, vfs.ReplaceFile(disk, name, harm(data, at)))
-			return
-		}
+		rewrite(t, disk, path.Join(dir, "journal", entry.Name), func(data []byte) []byte {
+			if at := bytes.LastIndex(data, []byte(text)); at >= 0 {
+				return harm(data, at)
+			}
+			return data
+		})
 	}
-	t.Fatal("the message is not in the journal")
 }
 
 func zeroTheEnd(data []byte, at int) []byte { clear(data[at:]); return data }
@@ -52,11 +49,11 @@ func (r *rig) sendAndCutPower(h *history, id int) (before *simfs.FS) {
 func TestAReplicaWithATornJournalWaitsForTheOtherCompleteOne(t *testing.T) {
 	for name, injure := range map[string]func(*rig, int){
 		"cut short": func(r *rig, id int) {
-			harmJournal(r.t, r.disks[id], func(data []byte, at int) []byte { return data[:at] })
+			harmJournal(r.t, r.disks[id], lastMessage, func(data []byte, at int) []byte { return data[:at] })
 		},
-		"zeroed": func(r *rig, id int) { harmJournal(r.t, r.disks[id], zeroTheEnd) },
+		"zeroed": func(r *rig, id int) { harmJournal(r.t, r.disks[id], lastMessage, zeroTheEnd) },
 		"zeroed, and then opened by a tool": func(r *rig, id int) {
-			harmJournal(r.t, r.disks[id], zeroTheEnd)
+			harmJournal(r.t, r.disks[id], lastMessage, zeroTheEnd)
 			s, err := r.openStore(r.disks[id], id)
 			require.NoError(r.t, err)
 			require.NoError(r.t, s.Close())
@@ -102,7 +99,7 @@ func TestAnyTwoOfThreeRecoverFromAPowerCutThatCostOneItsSyncedEnd(t *testing.T) 
 						if before := r.sendAndCutPower(h, victim); traceless {
 							r.disks[victim] = before
 						} else {
-							harmJournal(t, r.disks[victim], zeroTheEnd)
+							harmJournal(t, r.disks[victim], lastMessage, zeroTheEnd)
 						}
 						r.start(slices.DeleteFunc(r.ids(), func(id int) bool { return id == away })...)
 						r.send(h, "after")

@@ -48,6 +48,9 @@ func TestSimulatedFaultsLoseNothing(t *testing.T) {
 		}), "run it again with -simulation.seed %d -logs", seed)
 	}
 	fmt.Printf("simulated %d seeds from %d on, with %d acknowledged messages\n", seeds, *firstSeed, messages)
+	if !withApplication {
+		t.Log("no real producer or group took part: they need -tags synctests")
+	}
 }
 
 func TestSimulationNoticesABrokenInSyncRule(t *testing.T) {
@@ -144,6 +147,7 @@ func (s *simulation) strike() {
 		if s.mayCutPower() {
 			s.crashMidCall(victim)
 			s.cutPower(victim, s.random.Uint64N(4)*s.random.Uint64())
+			s.loseSyncedEnd(victim)
 		}
 	case 3:
 		s.stop(victim)
@@ -161,6 +165,7 @@ func (s *simulation) strike() {
 				s.cutPower(id, s.random.Uint64())
 			}
 		}
+		s.loseSyncedEnd(victim)
 	case 6:
 		s.isolate(victim)
 	case 7: // a split down the middle, one way or both
@@ -197,6 +202,21 @@ func (s *simulation) mayCutPower() bool {
 	allowed := !s.relaxed || !s.wounded
 	s.wounded = s.wounded || s.relaxed
 	return allowed
+}
+
+// loseSyncedEnd, on some seeds, zeroes the journal of a machine that is off from
+// the last message of an idempotent producer on, acknowledged or not.
+func (s *simulation) loseSyncedEnd(id int) {
+	if s.seed%5 != 2 || s.wounded {
+		return
+	}
+	disk := s.disks[id].KillCopy()
+	harmJournal(s.t, disk, "producer ", zeroTheEnd)
+	// Harm to an earlier lap keeps the store from opening, which is a wiped disk.
+	if opened, err := s.openStore(disk.KillCopy(), id); err == nil {
+		require.NoError(s.t, opened.Close())
+		s.disks[id], s.wounded = disk, true
+	}
 }
 
 // crashMidCall freezes a machine at one of its next calls to the disk, where a
@@ -400,13 +420,4 @@ func (s *simulation) verdict() (acknowledged int, err error) {
 		}
 	}
 	return acknowledged, err
-}
-
-// In these seeds the group's coordinator vanishes while it holds a member's join.
-func TestAGroupOutlivesACoordinatorThatVanishesInARebalance(t *testing.T) {
-	t.Parallel()
-	for _, seed := range []uint64{10056, 10064} {
-		_, err := simulate(t, seed, false)
-		require.NoError(t, err, "seed %d", seed)
-	}
 }
