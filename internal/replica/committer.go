@@ -1,9 +1,9 @@
 package replica
 
 import (
-	"runtime"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/furrow/furrow/fault"
 	"github.com/furrow/furrow/internal/journal"
@@ -25,12 +25,13 @@ type Committer struct {
 	mu      sync.Mutex // guards the queue
 	idle    sync.Cond
 	queue   []*request
+	queued  atomic.Int32 // len(queue), to be read without the lock
 	running bool
 	closed  bool
 
 	// The goroutine that runs the rounds has these to itself.
-	taken     []*request
-	lastRound int // requests
+	taken    []*request
+	gatherer gatherer
 
 	turn     sync.Mutex // held for a round, and guards all below
 	frame    frame
@@ -155,6 +156,7 @@ func (c *Committer) enqueue(r *request) (leads bool) {
 		return false
 	}
 	c.queue = append(c.queue, r)
+	c.queued.Add(1)
 	leads, c.running = !c.running, true
 	c.mu.Unlock()
 	return leads
@@ -188,20 +190,13 @@ func (c *Committer) more() bool {
 	return c.running
 }
 
-// gather takes the queue. The writers that the last round woke are about to
-// come back, and a sync costs far more than letting them: so it yields for as
-// long as that brings some. A lone writer never yields.
+// gather takes the queue, once it is as long as it is about to get.
 func (c *Committer) gather() []*request {
+	c.gatherer.wait(&c.queued, time.Duration(c.counters.lastNanos.Load()))
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for seen := 0; seen < len(c.queue) && len(c.queue) < c.lastRound+min(c.lastRound-1, 1); {
-		seen = len(c.queue)
-		c.mu.Unlock()
-		runtime.Gosched()
-		c.mu.Lock()
-	}
 	c.queue, c.taken = c.taken[:0], c.queue
-	c.lastRound = len(c.taken)
+	c.queued.Store(0)
 	return c.taken
 }
 
@@ -211,9 +206,11 @@ func (c *Committer) round() {
 		noRoom = c.host.AwaitJournal()
 	}
 	requests := c.gather()
+	zz(1)
 	c.turn.Lock()
 	c.commit(requests, noRoom)
 	c.turn.Unlock()
+	c.gatherer.expect(int(c.queued.Load()), len(requests))
 	for i, r := range requests {
 		requests[i] = nil
 		c.complete(r)
