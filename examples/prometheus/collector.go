@@ -9,6 +9,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/furrow/furrow"
+	"github.com/furrow/furrow/replication"
 )
 
 // scrapeTimeout bounds the calls that a remote or clustered broker makes over the network.
@@ -37,21 +38,29 @@ var (
 
 // collector asks the broker at each scrape, so it keeps no state, and a deleted
 // topic or group leaves no stale series.
-type collector struct{ broker *furrow.Broker }
-
-func (collector) Describe(out chan<- *prometheus.Desc) {
-	for _, d := range []*prometheus.Desc{
-		healthy, size, quota, quotaUsed, appendedMessages, appendedBytes, checkpoints, syncs, longestSync,
-		partitionSize, partitionStart, partitionEnd, groupMembers, groupLag,
-	} {
-		out <- d
-	}
+type collector struct {
+	broker *furrow.Broker
+	// On a standby pair, one of these is the broker's role. A cluster needs neither.
+	leader   *replication.Leader
+	follower *replication.Follower
 }
+
+// Describe sends nothing, which Prometheus allows a collector whose metrics vary.
+func (collector) Describe(chan<- *prometheus.Desc) {}
 
 func (c collector) Collect(out chan<- prometheus.Metric) {
 	ctx, cancel := context.WithTimeout(context.Background(), scrapeTimeout)
 	defer cancel()
 	c.collectStore(out)
+	if c.leader != nil {
+		collectLeader(out, c.leader.Stats())
+	}
+	if c.follower != nil {
+		collectFollower(out, c.follower.Stats())
+	}
+	if err := c.collectCluster(ctx, out); err != nil {
+		out <- prometheus.NewInvalidMetric(nodeLive, err)
+	}
 	if err := c.collectTopics(ctx, out); err != nil {
 		out <- prometheus.NewInvalidMetric(partitionSize, err)
 	}
@@ -61,7 +70,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 }
 
 // gauge leaves out a negative value, which is the broker's way to say "not known".
-func gauge(out chan<- prometheus.Metric, d *prometheus.Desc, value int64, labels ...string) {
+func gauge[T int | int64 | float64](out chan<- prometheus.Metric, d *prometheus.Desc, value T, labels ...string) {
 	if value < 0 {
 		return
 	}
@@ -72,12 +81,16 @@ func gauge(out chan<- prometheus.Metric, d *prometheus.Desc, value int64, labels
 	out <- metric
 }
 
-func (c collector) collectStore(out chan<- prometheus.Metric) {
-	if c.broker.Health() == nil {
-		gauge(out, healthy, 1)
-	} else {
-		gauge(out, healthy, 0)
+func truth(out chan<- prometheus.Metric, d *prometheus.Desc, holds bool, labels ...string) {
+	value := 0
+	if holds {
+		value = 1
 	}
+	gauge(out, d, value, labels...)
+}
+
+func (c collector) collectStore(out chan<- prometheus.Metric) {
+	truth(out, healthy, c.broker.Health() == nil)
 	stats := c.broker.Stats()
 	gauge(out, size, stats.SizeBytes)
 	gauge(out, quota, stats.QuotaBytes)
@@ -86,7 +99,7 @@ func (c collector) collectStore(out chan<- prometheus.Metric) {
 	out <- prometheus.MustNewConstMetric(appendedBytes, prometheus.CounterValue, float64(stats.AppendedBytes))
 	out <- prometheus.MustNewConstMetric(checkpoints, prometheus.CounterValue, float64(stats.Checkpoints))
 	out <- prometheus.MustNewConstSummary(syncs, uint64(stats.Syncs), stats.SyncTime.Seconds(), nil)
-	out <- prometheus.MustNewConstMetric(longestSync, prometheus.GaugeValue, stats.MaxSyncTime.Seconds())
+	gauge(out, longestSync, stats.MaxSyncTime.Seconds())
 }
 
 func (c collector) collectTopics(ctx context.Context, out chan<- prometheus.Metric) error {
@@ -108,7 +121,7 @@ func (c collector) collectTopics(ctx context.Context, out chan<- prometheus.Metr
 func (c collector) collectGroups(ctx context.Context, out chan<- prometheus.Metric) error {
 	groups, failures := c.broker.Groups(ctx)
 	for _, g := range groups {
-		gauge(out, groupMembers, int64(g.Members), g.Name)
+		gauge(out, groupMembers, g.Members, g.Name)
 		description, err := c.broker.DescribeGroup(ctx, g.Name)
 		if !errors.Is(err, furrow.ErrUnknownGroup) { // deleted since the listing
 			failures = errors.Join(failures, err)

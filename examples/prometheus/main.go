@@ -1,12 +1,12 @@
-// Prometheus serves a broker's figures, health, partition sizes and group lag
-// as metrics. It is a module of its own, so that Furrow does not depend on
-// Prometheus' client.
+// Prometheus serves a broker's figures, health, partition sizes, in-sync sets,
+// and the lag of groups and followers as metrics. It is a module of its own, so
+// that Furrow does not depend on Prometheus' client.
 //
 //	go run . -d DIR
 //	curl localhost:9464/metrics
 //
-// Copy collector.go into the program that has the store open: the counters and
-// health are those of the Broker that it is given.
+// Copy collector.go and replicas.go into the program that has the store open:
+// the counters and health are those of the Broker that it is given.
 package main
 
 import (
@@ -42,7 +42,7 @@ func run(ctx context.Context, dir, address string) error {
 	if err != nil {
 		return err
 	}
-	server := &http.Server{Addr: address, Handler: metrics(b), ReadHeaderTimeout: 10 * time.Second}
+	server := &http.Server{Addr: address, Handler: metrics(collector{broker: b}), ReadHeaderTimeout: 10 * time.Second}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
 	if err := server.ListenAndServe(); !errors.Is(err, http.ErrServerClosed) {
 		return errors.Join(err, b.Close())
@@ -50,9 +50,9 @@ func run(ctx context.Context, dir, address string) error {
 	return b.Close()
 }
 
-func metrics(b *furrow.Broker) http.Handler {
+func metrics(c collector) http.Handler {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(collector{b})
+	registry.MustRegister(c)
 	mux := http.NewServeMux()
 	// A failing broker must still get to say that it is not healthy.
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{

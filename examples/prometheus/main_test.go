@@ -24,7 +24,7 @@ func scrape(t *testing.T, handler http.Handler) string {
 
 func TestMetricsFollowTheBroker(t *testing.T) {
 	ctx, b := t.Context(), furrowtest.New(t)
-	handler := metrics(b)
+	handler := metrics(collector{broker: b})
 	require.NoError(t, b.CreateTopic(ctx, "orders", topic.Config{Partitions: 2}))
 	p, err := b.NewProducer("orders", furrow.ProducerOptions{Partitioner: topic.Fixed(1)})
 	require.NoError(t, err)
