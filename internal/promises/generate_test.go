@@ -22,9 +22,29 @@ func TestGenerateStore(t *testing.T) {
 	if name == "" {
 		t.Skip("needs -stores.generate")
 	}
-	require.Contains(t, stores, name)
 	require.NoFileExists(t, archive(name), "a stored archive is a promise: add another, and leave this one")
 	dir := t.TempDir()
+	if name == standby {
+		fillPair(t, dir)
+	} else {
+		fillStore(t, dir, name)
+	}
+	require.NoError(t, os.MkdirAll(filepath.Dir(archive(name)), 0o750))
+	require.NoError(t, os.WriteFile(archive(name), pack(t, dir), 0o600))
+}
+
+func fillPair(t *testing.T, dir string) {
+	leaderDir, followerDir := pairIn(dir)
+	options := furrow.Options{JournalBytes: 256 << 10}
+	primary, spare := open(t, leaderDir, options), open(t, followerDir, options)
+	connect(t, primary, spare)
+	fillJournal(t, primary)
+	require.NoError(t, primary.Close())
+	require.NoError(t, spare.Close())
+}
+
+func fillStore(t *testing.T, dir, name string) {
+	require.Contains(t, stores, name)
 	var b *furrow.Broker
 	if name == "cluster-node" {
 		b = startNode(t, dir, map[int]string{7: "seven:7000"})
@@ -36,16 +56,17 @@ func TestGenerateStore(t *testing.T) {
 	if name != "journal" {
 		require.NoError(t, b.Close())
 	}
-	require.NoError(t, os.MkdirAll(filepath.Dir(archive(name)), 0o750))
-	require.NoError(t, os.WriteFile(archive(name), pack(t, dir), 0o600))
 }
 
-// pack archives a store, without the files that hold no data.
+// pack archives a store or a pair, without the files that hold no data.
 func pack(t *testing.T, dir string) []byte {
 	snapshot := t.TempDir()
 	require.NoError(t, os.CopyFS(snapshot, os.DirFS(dir)))
 	for _, name := range []string{"lock", "journal/live", "journal/reserve"} {
-		require.NoError(t, os.RemoveAll(filepath.Join(snapshot, name)))
+		leaderDir, followerDir := pairIn(snapshot)
+		for _, store := range []string{snapshot, leaderDir, followerDir} {
+			require.NoError(t, os.RemoveAll(filepath.Join(store, name)))
+		}
 	}
 	var packed bytes.Buffer
 	w := zip.NewWriter(&packed)
