@@ -91,6 +91,8 @@ func (r *lineReader) fill(ctx context.Context) error {
 		r.at, r.plain = 0, max(r.plain-r.at, 0)
 	}
 	switch {
+	case len(r.buffer) > r.maxLineBytes && r.hasOnlyBareReturns():
+		return errBareReturns
 	case len(r.buffer) > r.maxLineBytes:
 		return fmt.Errorf("the line has over %d bytes, too many for the topic's message limit", r.maxLineBytes)
 	case r.err != nil:
@@ -107,12 +109,19 @@ func (r *lineReader) fill(ctx context.Context) error {
 		}
 	}
 	if errors.Is(r.err, io.EOF) && len(r.buffer) > 0 && r.buffer[len(r.buffer)-1] != '\n' {
-		if r.number == 0 && bytes.IndexByte(r.buffer, '\n') < 0 && bytes.IndexByte(bytes.TrimRight(r.buffer, "\r"), '\r') >= 0 {
-			return errors.New(`the input's lines end in a bare carriage return: convert it with tr '\r' '\n'`)
+		if r.hasOnlyBareReturns() {
+			return errBareReturns
 		}
 		r.buffer = append(r.buffer, '\n')
 	}
 	return nil
+}
+
+var errBareReturns = errors.New(`the input's lines end in a bare carriage return: convert it with tr '\r' '\n'`)
+
+// hasOnlyBareReturns reports whether the input so far has lines, but no line feed.
+func (r *lineReader) hasOnlyBareReturns() bool {
+	return r.number == 0 && bytes.IndexByte(r.buffer, '\n') < 0 && bytes.IndexByte(bytes.TrimRight(r.buffer, "\r"), '\r') >= 0
 }
 
 // next returns the next whole line that is not blank, without its line end, or
@@ -121,7 +130,8 @@ func (r *lineReader) next() []byte {
 	for {
 		from := max(r.at, r.plain)
 		length := bytes.IndexByte(r.buffer[from:], '\n')
-		if length < 0 {
+		// A line that is too long stays, for fill to refuse however it arrived.
+		if length < 0 || from+length-r.at > r.maxLineBytes {
 			r.plain = len(r.buffer)
 			return nil
 		}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"strings"
 	"testing"
@@ -63,6 +64,26 @@ func TestBrokenInputStopsAfterTheWholeLines(t *testing.T) {
 	lines, err = readLines(t, iotest.OneByteReader(strings.NewReader(long+"\n"+strings.Repeat(long, 2))), 100)
 	require.ErrorContains(t, err, "over 100 bytes")
 	require.Equal(t, []string{long}, lines)
+}
+
+func TestLongFileOfBareReturnsIsRefusedForThem(t *testing.T) {
+	_, err := readLines(t, strings.NewReader(strings.Repeat("line\r", chunkBytes*chunkCount)), 100)
+	require.ErrorIs(t, err, errBareReturns)
+}
+
+func TestLinesAtAndPastTheirLimit(t *testing.T) {
+	dir := t.TempDir()
+	runFurrow(t, "", "topic", "create", "-d", dir, "t", "--max-message-bytes", "10")
+	padded := func(sizeBytes int) string { return fmt.Sprintf("%-*s\n", sizeBytes, `{"value":"a"}`) }
+	for _, c := range []struct{ jsonl, at, past, cause string }{
+		{"--jsonl=false", "0123456789\n", "0123456789x\n", "too large"},
+		{"--jsonl", padded(6*10 + 4096), padded(6*10 + 4097), "over 4156 bytes"},
+	} {
+		_, stderr, status := tryFurrow(t, c.at+c.past+c.at, "produce", "-d", dir, "t", c.jsonl)
+		require.Equal(t, 1, status)
+		require.Contains(t, stderr, c.cause)
+		require.Contains(t, stderr, "before line 2 are stored (1 message)")
+	}
 }
 
 func TestJSONLinesCarryAnyMessage(t *testing.T) {
