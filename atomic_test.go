@@ -64,7 +64,11 @@ func TestAtomicWriteHasALimit(t *testing.T) {
 		positions, err := q.b.WriteAtomic(q.ctx, &w)
 		q.NoError(err)
 		q.Len(positions, 64)
-		w.Add("jobs", furrow.Message{})
+		w.Reset()
+		w.Add("jobs", furrow.Message{Key: []byte("k"), Value: large.Value})
+		for range 63 {
+			w.Add("jobs", large)
+		}
 		_, err = q.b.WriteAtomic(q.ctx, &w)
 		q.ErrorIs(err, furrow.ErrTooLarge)
 	})

@@ -3,6 +3,7 @@ package partition_test
 import (
 	"math"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/require"
 
@@ -100,4 +101,19 @@ func TestAFormerLeaderTruncatesByEpoch(t *testing.T) {
 	require.Equal(t, fetch(b, 0), fetch(a, 0))
 	require.Equal(t, b.Epochs(), a.Epochs())
 	require.ErrorIs(t, a.Lead(1), fault.ErrFenced)
+}
+
+func TestWaitEndsWithTheHighWatermarkAndNotTheAppend(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := open(t, t.TempDir())
+		require.NoError(t, p.Lead(0))
+		done := make(chan error, 1)
+		go func() { done <- p.Wait(t.Context(), 0) }()
+		_, next, err := p.Append(encode("v"))
+		require.NoError(t, err)
+		synctest.Wait()
+		require.Empty(t, done)
+		p.AdvanceHighWatermark(next)
+		require.NoError(t, <-done)
+	})
 }

@@ -48,6 +48,7 @@ func TestSettingsAtAndPastTheirLimits(t *testing.T) {
 		{{SegmentAge: time.Millisecond}, {SegmentAge: time.Millisecond - 1}},
 		{{RetentionTime: time.Millisecond}, {RetentionTime: 3600}},
 		{{TombstoneTime: time.Millisecond}, {TombstoneTime: -time.Hour}},
+		{{Sync: topic.SyncInterval, SyncInterval: time.Millisecond}, {Sync: topic.SyncInterval, SyncInterval: time.Millisecond - 1}},
 		{{RetentionBytes: 1}, {RetentionBytes: -1}},
 		{{Replicas: 64}, {Replicas: 65}},
 		{{Replicas: 3, MinInSync: 3}, {Replicas: 3, MinInSync: 4}},
