@@ -100,7 +100,7 @@ func startLeader(n *node, listener net.Listener, options LeaderOptions, next sta
 			}
 		}
 	}
-	next.Terms = append(slices.Clone(next.Terms[max(len(next.Terms)-maxTerms+1, 0):]), t)
+	next.Terms = append(slices.Clone(next.Terms[max(len(next.Terms)-maxMissedTerms, 0):]), t)
 	next.Leads, next.Leader, next.LeaderID, next.Admission, next.MayDiscard = true, options.Name, n.store.ID(), "", false
 	l := &Leader{node: n, address: listener.Addr().String(), closed: make(chan struct{}), wake: make(chan struct{}, 1)}
 	n.lock()

@@ -32,9 +32,9 @@ const (
 	MaxFollowers = 63
 	// MaxNameBytes caps the name of a node.
 	MaxNameBytes = 255
-	// maxTerms is how many restarts and promotions a follower can miss and still
-	// find where its history meets the leader's.
-	maxTerms = 4096
+	// maxMissedTerms is how many restarts and promotions a follower can miss and
+	// still find where its history meets the leader's.
+	maxMissedTerms = 4096
 
 	metaName  = "standby"
 	heartbeat = 250 * time.Millisecond
