@@ -18,6 +18,7 @@ func groupCases() map[string]func(*suite) {
 		"a group's start is stored when it joins":      (*suite).groupStartIsStored,
 		"what is sent after a join is read":            (*suite).joinFixesTheStart,
 		"lag counts partitions that were added":        (*suite).lagCountsAddedPartitions,
+		"partitions without an offset are described":   (*suite).partitionsWithoutAnOffset,
 		"a failing message is dead-lettered":           (*suite).groupDeadLetters,
 		"a hand-over between members repeats nothing":  (*suite).groupHandsOver,
 		"a member polls, seeks and commits":            (*suite).memberPolls,
@@ -105,6 +106,34 @@ func (s *suite) lagCountsAddedPartitions() {
 	s.Equal([]group.PartitionInfo{
 		{Topic: orders, Committed: 1, End: 1},
 		{Topic: orders, Partition: 1, Committed: -1, End: 3, Lag: 3},
+	}, s.describeBilling().Partitions)
+}
+
+// A group that has an offset in one partition of a topic has yet to read all the others.
+func (s *suite) partitionsWithoutAnOffset() {
+	p := s.start(topic.Config{Partitions: 3}, furrow.ProducerOptions{Partitioner: topic.Fixed(0)})
+	s.NoError(p.SendBatch(s.ctx, numbered(0, 2), nil))
+	_, err := s.b.ResetGroup(s.ctx, "billing", furrow.ResetOptions{Topics: []string{orders}, Partitions: []int{1}})
+	s.NoError(err)
+	s.Equal([]group.PartitionInfo{
+		{Topic: orders, Committed: -1, End: 2, Lag: 2},
+		{Topic: orders, Partition: 1},
+		{Topic: orders, Partition: 2, Committed: -1},
+	}, s.describeBilling().Partitions)
+
+	options := billing()
+	options.From = furrow.Latest()
+	m, err := s.b.JoinGroup(s.ctx, options)
+	s.NoError(err)
+	defer m.Close()
+	var one [1]furrow.Record
+	_, err = m.Poll(s.ctx, one[:])
+	s.NoError(err)
+	s.Equal("0", string(one[0].Value))
+	s.Equal([]group.PartitionInfo{
+		{Topic: orders, Owner: m.ID(), End: 2, Lag: 2},
+		{Topic: orders, Partition: 1, Owner: m.ID()},
+		{Topic: orders, Partition: 2, Owner: m.ID()},
 	}, s.describeBilling().Partitions)
 }
 
