@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/furrow/furrow/fault"
@@ -49,14 +51,78 @@ func (n *Node) administer(ctx context.Context, plan func(*metadata.State) (metad
 	if err != nil && !errors.Is(err, fault.ErrTopicExists) {
 		return err
 	}
+	name := configuredTopic(command)
+	if unstored := n.checkStored(name, n.awaitNodes(ctx, index, name)); unstored != nil {
+		return unstored
+	}
+	return err
+}
+
+// configuredTopic returns the topic to which a command may give partitions, if any.
+func configuredTopic(command metadata.Command) string {
+	switch {
+	case command.CreateTopic != nil:
+		return command.CreateTopic.Name
+	case command.AlterTopic != nil:
+		return command.AlterTopic.Name
+	}
+	return ""
+}
+
+// shortfall says that a node could make only the first Held partitions of a topic.
+type shortfall struct {
+	Held   int    `json:"held"`
+	Reason string `json:"reason"`
+}
+
+// shortfallOf returns nil if the node is not known to lack any of the topic.
+func (n *Node) shortfallOf(name string) *shortfall {
+	if s := n.session.Load(); s != nil {
+		if found, ok := s.shortfalls.Load(name); ok {
+			lack, _ := found.(*shortfall)
+			return lack
+		}
+	}
+	return nil
+}
+
+// awaitNodes waits for the live nodes to act on an entry, and returns what each
+// then lacks of a topic. The entry is committed, whatever they say.
+func (n *Node) awaitNodes(ctx context.Context, index uint64, name string) map[int]*shortfall {
+	var mutex sync.Mutex
+	shortfalls := map[int]*shortfall{}
 	n.eachLiveNode(func(id int, node metadata.Node) {
+		var lack *shortfall
 		if id == n.config.ID {
 			n.await(ctx, func() bool { return n.reconciled.Load() >= index || n.session.Load() == nil })
-		} else {
-			_, _ = n.call(ctx, node.PeerAddress, request{Call: callAwait, Index: index}) // committed, whatever it says
+			lack = n.shortfallOf(name)
+		} else if answer, err := n.call(ctx, node.PeerAddress, request{Call: callAwait, Index: index, Topic: name}); err != nil || json.Unmarshal(answer, &lack) != nil {
+			return
 		}
+		mutex.Lock()
+		defer mutex.Unlock()
+		shortfalls[id] = lack
 	})
-	return err
+	return shortfalls
+}
+
+// checkStored reports a partition that none of its live replicas could make. The
+// topic is not taken back: a disk may work again at any moment, and a producer
+// that did not wait for this call would then lose what it had stored.
+func (n *Node) checkStored(name string, shortfalls map[int]*shortfall) error {
+	view := n.View()
+	if view.Topics[name] == nil {
+		return nil
+	}
+	for index, p := range view.Topics[name].Partitions {
+		live := slices.DeleteFunc(slices.Clone(p.Replicas), func(id int) bool { return !view.Nodes[id].Live })
+		mayHold := func(id int) bool { return shortfalls[id] == nil || index < shortfalls[id].Held }
+		if len(live) > 0 && !slices.ContainsFunc(live, mayHold) {
+			return fmt.Errorf("topic %q: no node can store partition %d; they keep trying until the topic is deleted: node %d: %s",
+				name, index, live[0], shortfalls[live[0]].Reason)
+		}
+	}
+	return nil
 }
 
 func (n *Node) bound(ctx context.Context) (context.Context, context.CancelFunc) {

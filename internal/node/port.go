@@ -23,7 +23,7 @@ const (
 	callCard     = "card"     // answered with a card
 	callSeed     = "seed"     // answered with a consensus.Seed
 	callAdmit    = "admit"    // the same, once the caller's incarnation is in it
-	callAwait    = "await"    // answered once the node has acted on Index
+	callAwait    = "await"    // answered once the node has acted on Index, with its shortfall of Topic
 	callProgress = "progress" // answered with the progress of what the node leads
 )
 
@@ -37,6 +37,7 @@ type request struct {
 	To    uint64         `json:"to,omitempty"`
 	Peers metadata.Peers `json:"peers,omitempty"`
 	Index uint64         `json:"index,omitempty"`
+	Topic string         `json:"topic,omitempty"`
 }
 
 func (n *Node) dial(ctx context.Context, address string, purpose peer.Purpose, r request) (*peer.Conn, error) {
@@ -145,7 +146,10 @@ func (n *Node) execute(ctx context.Context, from int, r request) ([]byte, error)
 	case r.Call == callAdmit:
 		return n.admit(ctx, group, from, r.Incarnation)
 	case r.Call == callAwait:
-		return nil, n.awaitCluster(ctx, func() bool { return n.reconciled.Load() >= r.Index })
+		if err := n.awaitCluster(ctx, func() bool { return n.reconciled.Load() >= r.Index }); err != nil {
+			return nil, err
+		}
+		return json.Marshal(n.shortfallOf(r.Topic))
 	case r.Call == callProgress:
 		return json.Marshal(n.progress())
 	}

@@ -86,6 +86,7 @@ func (s *session) dropDeletedTopics() {
 	for id, t := range s.topics {
 		if meta := s.view.Topics[t.name]; meta == nil || meta.ID != id {
 			s.engine.Remove(id)
+			s.shortfalls.Delete(t.name)
 			delete(s.topics, id)
 		}
 	}
@@ -104,10 +105,16 @@ func (s *session) updateTopic(name string, meta *metadata.Topic) *localTopic {
 	}
 	t.meta = meta
 	t.partitions = append(t.partitions, make([]localPartition, len(meta.Partitions)-len(t.partitions))...)
-	s.noteFailure(s.makeTopic(t))
+	err := s.makeTopic(t)
+	s.noteFailure(err)
 	var replicas []*replica.Partition
 	if t.store != nil {
 		replicas = t.store.Partitions()
+	}
+	if err != nil && len(replicas) < len(meta.Partitions) {
+		s.shortfalls.Store(name, &shortfall{Held: len(replicas), Reason: err.Error()})
+	} else {
+		s.shortfalls.Delete(name)
 	}
 	for index := range t.partitions {
 		p := &t.partitions[index]

@@ -2,6 +2,7 @@ package node_test
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -117,5 +118,40 @@ func TestALeaderThatCannotStoreARaisedMinimumObeysIt(t *testing.T) {
 
 		_, err := produce(r.replica(leader, "t", 0), encode(-1, 0, "on one disk"))
 		require.ErrorIs(t, err, fault.ErrOutcomeUnknown)
+	})
+}
+
+func TestACallFailsIfNoNodeCanStoreThePartitionsThatItMakes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newCluster(t, 3)
+		ctx := r.context(time.Hour)
+		breakDisks := func(broken ...int) {
+			for id, disk := range r.disks {
+				disk.SetHook(func(call simfs.Call) error {
+					if slices.Contains(broken, id) && strings.Contains(call.String(), "topics/") {
+						return simfs.ErrIO
+					}
+					return nil
+				})
+			}
+		}
+		breakDisks(1, 2, 3)
+		for _, id := range r.ids() { // trying again hides nothing
+			err := r.node(id).CreateTopic(ctx, "t", topic.Config{}, false)
+			require.ErrorContains(t, err, `topic "t": no node can store partition 0`)
+			require.ErrorContains(t, err, simfs.ErrIO.Error())
+		}
+		breakDisks(2, 3)
+		require.NoError(t, r.node(2).CreateTopic(ctx, "on-one", topic.Config{}, false))
+
+		breakDisks()
+		h := newHistory()
+		r.send(h, "once the disks work")
+		r.requireIntact(h)
+		require.ErrorIs(t, r.node(1).CreateTopic(ctx, "t", topic.Config{}, false), fault.ErrTopicExists)
+
+		breakDisks(1, 2, 3)
+		grow := func(config *topic.Config) error { config.Partitions = 2; return nil }
+		require.ErrorContains(t, r.node(1).AlterTopic(ctx, "t", grow, false), "no node can store partition 1")
 	})
 }

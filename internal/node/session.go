@@ -26,6 +26,8 @@ type session struct {
 	ctx    context.Context
 	// rebuilds has the copies that the engine wants to empty, and may not yet.
 	rebuilds sync.Map // of metadata.Ref
+	// shortfalls has the topics of which the store lacks partitions.
+	shortfalls sync.Map // from name to *shortfall
 
 	// The loop owns the rest.
 	view     *consensus.View
