@@ -206,7 +206,6 @@ func (c *Committer) round() {
 		noRoom = c.host.AwaitJournal()
 	}
 	requests := c.gather()
-	zz(1)
 	c.turn.Lock()
 	c.commit(requests, noRoom)
 	c.turn.Unlock()
