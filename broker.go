@@ -16,6 +16,7 @@ import (
 	"github.com/furrow/furrow/internal/embedded"
 	"github.com/furrow/furrow/internal/kafkaimport"
 	"github.com/furrow/furrow/internal/store"
+	"github.com/furrow/furrow/internal/vfs"
 )
 
 // Options are the settings of a store while it is open. None of them is saved.
@@ -44,15 +45,22 @@ type Options struct {
 	JournalBytes int64
 }
 
-func (o Options) forStore() store.Options {
-	return store.Options{
+// openStore is how a lone broker and a cluster's node both begin. A nil fs is
+// the operating system's.
+func openStore(fs vfs.FS, dir string, o Options) (*store.Store, error) {
+	s, err := store.Open(dir, store.Options{
+		FS:                fs,
 		ReadOnly:          o.ReadOnly,
 		Logger:            o.Logger,
 		DefaultPartitions: o.DefaultPartitions,
 		QuotaBytes:        o.QuotaBytes,
 		MaxOpenFiles:      o.MaxOpenFiles,
 		JournalBytes:      o.JournalBytes,
+	})
+	if err == nil {
+		kafkaimport.Sweep(s)
 	}
+	return s, err
 }
 
 // Broker holds topics, and makes producers and consumers for them. It is safe
@@ -80,11 +88,10 @@ type Broker struct {
 // A store has one writer at a time: a second gets [ErrLocked] at once. A
 // directory that holds other files and is no store is refused.
 func Open(dir string, options Options) (*Broker, error) {
-	s, err := store.Open(dir, options.forStore())
+	s, err := openStore(nil, dir, options)
 	if err != nil {
 		return nil, err
 	}
-	kafkaimport.Sweep(s)
 	return newBroker(embedded.New(s)), nil
 }
 
@@ -99,9 +106,9 @@ func newBroker(b backend.Backend) *Broker {
 
 func init() {
 	backend.Link(backend.Root[*Broker, Options]{
-		Wrap:         newBroker,
-		Backend:      func(b *Broker) backend.Backend { return b.backend },
-		StoreOptions: Options.forStore,
+		Wrap:      newBroker,
+		Backend:   func(b *Broker) backend.Backend { return b.backend },
+		OpenStore: openStore,
 	})
 }
 

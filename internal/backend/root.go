@@ -1,14 +1,17 @@
 package backend
 
-import "github.com/furrow/furrow/internal/store"
+import (
+	"github.com/furrow/furrow/internal/store"
+	"github.com/furrow/furrow/internal/vfs"
+)
 
 // Root holds the root package's private constructors, for the packages above it.
 // The root exports nothing that names an internal type, so they pass through
 // here, and package brokers gives them their real types back.
 type Root[Broker, Options any] struct {
-	Wrap         func(Backend) Broker
-	Backend      func(Broker) Backend
-	StoreOptions func(Options) store.Options
+	Wrap      func(Backend) Broker
+	Backend   func(Broker) Backend
+	OpenStore func(fs vfs.FS, dir string, options Options) (*store.Store, error)
 }
 
 // linked is set once, while the root package is initialised.

@@ -26,9 +26,7 @@ func Store(b *furrow.Broker) *store.Store { return Backend(b).Store() }
 // OpenStore opens the store that [furrow.Open] would, on fs. Nil is the
 // operating system's.
 func OpenStore(fs vfs.FS, dir string, options furrow.Options) (*store.Store, error) {
-	storeOptions := root().StoreOptions(options)
-	storeOptions.FS = fs
-	return store.Open(dir, storeOptions)
+	return root().OpenStore(fs, dir, options)
 }
 
 // Open is [furrow.Open] on fs.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/furrow/furrow"
 	"github.com/furrow/furrow/internal/batch"
+	"github.com/furrow/furrow/internal/brokers"
 	"github.com/furrow/furrow/message"
 	"github.com/furrow/furrow/topic"
 )
@@ -198,6 +199,13 @@ func TestInterruptedImportLeavesNoTopic(t *testing.T) {
 	requireNoTopic(t, dir)
 
 	require.DirExists(t, filepath.Join(crashed, "topics", "orders"))
+	forNode := t.TempDir()
+	require.NoError(t, os.CopyFS(forNode, os.DirFS(crashed)))
+	s, err := brokers.OpenStore(nil, forNode, furrow.Options{})
+	require.NoError(t, err)
+	require.Empty(t, s.Topics(), "a cluster must not be founded on half a topic")
+	require.NoError(t, s.Close())
+
 	b = open(t, crashed)
 	requireNoTopic(t, crashed)
 	_, err = b.Import(t.Context(), "orders", []string{source}, furrow.ImportOptions{})
