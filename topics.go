@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/furrow/furrow/internal/topicconfig"
 	"github.com/furrow/furrow/topic"
 )
 
@@ -40,8 +39,7 @@ func (b *Broker) EnsureTopic(ctx context.Context, name string, config topic.Conf
 		return err
 	}
 	if config.Partitions < 0 {
-		_, err := topicconfig.Resolve(config)
-		return fmt.Errorf("topic %q: %w", name, err)
+		return fmt.Errorf("topic %q: %w", name, config.Validate())
 	}
 	if differences := compareSettings(present, config); len(differences) > 0 {
 		return fmt.Errorf("%w: topic %q exists with other settings: %s", ErrConflict, name, strings.Join(differences, "; "))

@@ -8,6 +8,14 @@ import (
 	"github.com/furrow/furrow/topic"
 )
 
+func ExampleConfig_Validate() {
+	fmt.Println(topic.Config{Partitions: 4, Compression: message.CompressionZstd}.Validate())
+	fmt.Println(topic.Config{Replicas: 3, MinInSync: 4}.Validate())
+	// Output:
+	// <nil>
+	// invalid argument: minimum of in-sync replicas is 4, and must be from 1 to 3
+}
+
 // Keys such as "acme/42" are placed by their first part alone, which keeps all
 // of a tenant's messages in order.
 func ExamplePartitionerFunc() {

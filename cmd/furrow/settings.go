@@ -7,7 +7,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/furrow/furrow/internal/topicconfig"
 	"github.com/furrow/furrow/message"
 	"github.com/furrow/furrow/topic"
 )
@@ -88,12 +87,7 @@ func (s settings) given() bool {
 // forNewTopic checks the name and the settings before any store is made for them.
 func (s settings) forNewTopic(name string) (config topic.Config, err error) {
 	s.apply(&config)
-	probe := config
-	if probe.Replicas == 0 {
-		probe.Replicas = probe.MinInSync // a cluster has a default of its own
-	}
-	_, err = topicconfig.Resolve(probe)
-	if err = errors.Join(topic.CheckName(name), err); err != nil {
+	if err = errors.Join(topic.CheckName(name), config.Validate()); err != nil {
 		return config, usageError{err}
 	}
 	return config, nil

@@ -52,6 +52,7 @@ func TestSettingsAtAndPastTheirLimits(t *testing.T) {
 		{{RetentionBytes: 1}, {RetentionBytes: -1}},
 		{{Replicas: 64}, {Replicas: 65}},
 		{{Replicas: 3, MinInSync: 3}, {Replicas: 3, MinInSync: 4}},
+		{{MinInSync: 1}, {MinInSync: 2}},
 		{{Sync: topic.SyncNever}, {Sync: topic.SyncNever + 1}},
 		{{Sync: topic.SyncInterval, SyncInterval: time.Minute}, {SyncInterval: time.Minute}},
 		{{Partitioner: "Sticky"}, {Partitioner: "mine"}},

@@ -1,0 +1,68 @@
+package topic
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/furrow/furrow/fault"
+	"github.com/furrow/furrow/internal/seglog"
+	"github.com/furrow/furrow/message"
+)
+
+const (
+	messageLimitBytes = 64 << 20
+	maxReplicas       = 64
+)
+
+// Validate checks the fields that are set, as a broker will. Its error matches
+// [fault.ErrInvalid] for a value that is out of range, and [errors.ErrUnsupported]
+// for a feature that the format cannot carry.
+func (c Config) Validate() error {
+	if c.Sync == SyncDefault && c.SyncInterval != 0 {
+		// Either guess could be wrong: one loses messages, the other speed.
+		return fmt.Errorf("%w: SyncInterval is set but Sync is not: choose a sync mode", fault.ErrInvalid)
+	}
+	_, partitionerErr := NewPartitioner(cmp.Or(c.Partitioner, "hash"))
+	_, syncErr := c.Sync.MarshalText()
+	if err := cmp.Or(
+		within("partition count", c.Partitions, 1, MaxPartitions),
+		message.Encoding{Format: c.Format, Compression: c.Compression}.Validate(),
+		partitionerErr,
+		syncErr,
+		checkDuration("sync interval", c.SyncInterval),
+		within("message limit in bytes", c.MaxMessageBytes, 1, messageLimitBytes),
+		within("segment size in bytes", c.SegmentBytes, seglog.MinSegmentBytes, seglog.MaxSegmentBytes),
+		checkDuration("segment age", c.SegmentAge),
+		checkDuration("retention time", c.RetentionTime),
+		checkDuration("tombstone time", c.TombstoneTime),
+		within("replica count", c.Replicas, 1, maxReplicas),
+		within("minimum of in-sync replicas", c.MinInSync, 1, cmp.Or(c.Replicas, maxReplicas)),
+	); err != nil {
+		return err
+	}
+	if c.RetentionBytes < 0 {
+		return fmt.Errorf("%w: retention size %d is negative; 0 keeps everything", fault.ErrInvalid, c.RetentionBytes)
+	}
+	if c.LogAppendTime && c.Format == message.FormatV0 {
+		return fmt.Errorf("%w: format v0 has no timestamps, so no log-append time", errors.ErrUnsupported)
+	}
+	return nil
+}
+
+func within[T int | int64](what string, value, low, high T) error {
+	if value != 0 && (value < low || value > high) {
+		return fmt.Errorf("%w: %s is %d, and must be from %d to %d", fault.ErrInvalid, what, value, low, high)
+	}
+	return nil
+}
+
+// checkDuration refuses what the engine's millisecond clock would read as zero.
+// That is most often a bare number that was meant as seconds.
+func checkDuration(what string, d time.Duration) error {
+	if d != 0 && d < time.Millisecond {
+		return fmt.Errorf("%w: %s is %v, and must be at least 1ms", fault.ErrInvalid, what, d)
+	}
+	return nil
+}
