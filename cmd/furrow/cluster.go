@@ -134,16 +134,20 @@ func printStatus(out io.Writer, status cluster.Info) error {
 	rows.row()
 	rows.row("TOPIC", "PARTITION", "LEADER", "REPLICAS", "IN SYNC", "END", "LAG")
 	for _, p := range status.Partitions {
-		leader, end := "none", "?"
-		if p.Leader >= 0 {
-			leader = strconv.Itoa(p.Leader)
-		}
+		end := "?"
 		if p.End >= 0 {
 			end = strconv.FormatInt(p.End, 10)
 		}
-		rows.row(p.Topic, p.Partition, leader, listNodes(p.Replicas), listNodes(p.InSync), end, listLags(p))
+		rows.row(p.Topic, p.Partition, formatLeader(p.Leader), listNodes(p.Replicas), listNodes(p.InSync), end, listLags(p))
 	}
 	return rows.Flush()
+}
+
+func formatLeader(id int) string {
+	if id < 0 {
+		return "none"
+	}
+	return strconv.Itoa(id)
 }
 
 func listNodes(ids []int) string {

@@ -2,14 +2,9 @@ package main
 
 import (
 	"context"
-	"crypto/sha256"
-	"crypto/subtle"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
-	"os"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -37,8 +32,7 @@ With --node-id the store is a node of a cluster. Give every node the same
 		Args: arguments(),
 	}
 	store := new(target)
-	cmd.Flags().StringVarP(&store.dir, "dir", "d", "", "the store's `DIR`")
-	cobra.CheckErr(cmd.MarkFlagDirname("dir"))
+	addDirFlag(cmd, &store.dir)
 	listener, node := addListenerFlags(cmd), addNodeFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		options, err := listener.load()
@@ -119,78 +113,4 @@ func (f *listenerFlags) loadTLS() (config *tls.Config, err error) {
 		config.ClientCAs, err = loadAuthorities(f.clientCAFile)
 	}
 	return config, err
-}
-
-func loadCertificate(certificateFile, keyFile string) ([]tls.Certificate, error) {
-	chain, chainErr := readText(certificateFile)
-	key, keyErr := readText(keyFile)
-	if err := errors.Join(chainErr, keyErr); err != nil {
-		return nil, err
-	}
-	certificate, err := tls.X509KeyPair([]byte(chain), []byte(key))
-	if err != nil {
-		return nil, fmt.Errorf("%q with %q: %w", certificateFile, keyFile, err)
-	}
-	return []tls.Certificate{certificate}, nil
-}
-
-func loadAuthorities(path string) (*x509.CertPool, error) {
-	authorities, err := readText(path)
-	if err != nil {
-		return nil, err
-	}
-	pool := x509.NewCertPool()
-	if !pool.AppendCertsFromPEM([]byte(authorities)) {
-		return nil, fmt.Errorf("%q holds no PEM certificate", path)
-	}
-	return pool, nil
-}
-
-// readText drops the byte order mark that some editors put first.
-func readText(path string) (string, error) {
-	data, err := os.ReadFile(path)
-	return strings.TrimPrefix(string(data), "\ufeff"), err
-}
-
-// users holds a hash of each password, so that a comparison takes the same time
-// whatever their lengths.
-type users map[string][sha256.Size]byte
-
-// loadUsers never quotes a line, which may be a password.
-func loadUsers(path string) (users, error) {
-	text, err := readText(path)
-	if err != nil {
-		return nil, err
-	}
-	if strings.Contains(text, "\x00") {
-		return nil, fmt.Errorf("%q is not UTF-8 text", path)
-	}
-	accounts := users{}
-	for i, line := range strings.Split(text, "\n") {
-		if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
-			continue
-		}
-		user, password, _ := strings.Cut(line, ":")
-		user, password = strings.TrimSpace(user), strings.TrimSpace(password)
-		if user == "" || password == "" {
-			return nil, fmt.Errorf("%q line %d: want USER:PASSWORD", path, i+1)
-		}
-		if _, repeated := accounts[user]; repeated {
-			return nil, fmt.Errorf("%q line %d: user %q comes twice", path, i+1, user)
-		}
-		accounts[user] = sha256.Sum256([]byte(password))
-	}
-	if len(accounts) == 0 {
-		return nil, fmt.Errorf("%q names no user", path)
-	}
-	return accounts, nil
-}
-
-func (u users) authenticate(_ context.Context, user, password string) error {
-	want, known := u[user]
-	got := sha256.Sum256([]byte(password))
-	if subtle.ConstantTimeCompare(want[:], got[:]) != 1 || !known {
-		return errors.New("wrong user or password")
-	}
-	return nil
 }

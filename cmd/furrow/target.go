@@ -35,10 +35,14 @@ type target struct {
 // addTarget gives cmd the flags of a target.
 func addTarget(cmd *cobra.Command) *target {
 	t := new(target)
-	cmd.Flags().StringVarP(&t.dir, "dir", "d", "", "the store's `DIR`")
-	cobra.CheckErr(cmd.MarkFlagDirname("dir"))
+	addDirFlag(cmd, &t.dir)
 	t.connection.addFlags(cmd)
 	return t
+}
+
+func addDirFlag(cmd *cobra.Command, dir *string) {
+	cmd.Flags().StringVarP(dir, "dir", "d", "", "the store's `DIR`")
+	cobra.CheckErr(cmd.MarkFlagDirname("dir"))
 }
 
 // with opens the broker, calls use, and closes the broker.

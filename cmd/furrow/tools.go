@@ -11,11 +11,11 @@ import (
 	"github.com/furrow/furrow"
 )
 
-// addDir gives cmd the flag of a command that works on a store's files, and so
+// requireDir gives cmd the flag of a command that works on a store's files, and so
 // never on a running node.
-func addDir(cmd *cobra.Command) *string {
-	dir := cmd.Flags().StringP("dir", "d", "", "the store's `DIR`")
-	cobra.CheckErr(cmd.MarkFlagDirname("dir"))
+func requireDir(cmd *cobra.Command) *string {
+	dir := new(string)
+	addDirFlag(cmd, dir)
 	cobra.CheckErr(cmd.MarkFlagRequired("dir"))
 	return dir
 }
@@ -29,7 +29,7 @@ file. It changes nothing, works beside a writer, and exits with 1 if it finds da
 		Example: "  furrow verify -d data",
 		Args:    arguments(),
 	}
-	dir, asJSON := addDir(cmd), cmd.Flags().Bool("json", false, "print the result as JSON")
+	dir, asJSON := requireDir(cmd), cmd.Flags().Bool("json", false, "print the result as JSON")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		bar := newProgress("verifying", true)
 		found, err := furrow.Verify(cmd.Context(), *dir, furrow.VerifyOptions{Progress: bar.set})
@@ -82,7 +82,7 @@ not be open.`,
 		Example: "  furrow repair -d data",
 		Args:    arguments(),
 	}
-	dir, asJSON := addDir(cmd), cmd.Flags().Bool("json", false, "print the losses as JSON")
+	dir, asJSON := requireDir(cmd), cmd.Flags().Bool("json", false, "print the losses as JSON")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		losses, err := furrow.Repair(cmd.Context(), *dir, furrow.RepairOptions{})
 		if len(losses) == 0 && err != nil {
@@ -115,7 +115,7 @@ No other process may have the store open: a running program calls Broker.Backup.
 		Example: "  furrow backup -d data /backups/monday",
 		Args:    arguments("DEST"),
 	}
-	dir := addDir(cmd)
+	dir := requireDir(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		return (&target{dir: *dir}).with(cmd, writing, func(ctx context.Context, broker *furrow.Broker) error {
 			return broker.Backup(ctx, args[0], furrow.BackupOptions{})

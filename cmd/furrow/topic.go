@@ -3,10 +3,8 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"slices"
-	"strings"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
@@ -208,7 +206,7 @@ func describePartitions(out table, partitions []topic.PartitionInfo) {
 	}
 	out.row([]any{"PARTITION", "START", "END", "SIZE", "LEADER", "REPLICAS", "IN SYNC"}[:columns]...)
 	for i, p := range partitions {
-		out.row([]any{i, p.Start, p.End, formatBytes(p.SizeBytes), p.Leader, formatNodes(p.Replicas), formatNodes(p.InSync)}[:columns]...)
+		out.row([]any{i, p.Start, p.End, formatBytes(p.SizeBytes), formatLeader(p.Leader), listNodes(p.Replicas), listNodes(p.InSync)}[:columns]...)
 	}
 }
 
@@ -217,8 +215,4 @@ func formatBytes(size int64) string {
 		return "unknown"
 	}
 	return humanize.IBytes(uint64(size))
-}
-
-func formatNodes(ids []int) string {
-	return strings.ReplaceAll(strings.Trim(fmt.Sprint(ids), "[]"), " ", ",")
 }

@@ -1,0 +1,41 @@
+package main
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+)
+
+func loadCertificate(certificateFile, keyFile string) ([]tls.Certificate, error) {
+	chain, chainErr := readText(certificateFile)
+	key, keyErr := readText(keyFile)
+	if err := errors.Join(chainErr, keyErr); err != nil {
+		return nil, err
+	}
+	certificate, err := tls.X509KeyPair([]byte(chain), []byte(key))
+	if err != nil {
+		return nil, fmt.Errorf("%q with %q: %w", certificateFile, keyFile, err)
+	}
+	return []tls.Certificate{certificate}, nil
+}
+
+func loadAuthorities(path string) (*x509.CertPool, error) {
+	authorities, err := readText(path)
+	if err != nil {
+		return nil, err
+	}
+	pool := x509.NewCertPool()
+	if !pool.AppendCertsFromPEM([]byte(authorities)) {
+		return nil, fmt.Errorf("%q holds no PEM certificate", path)
+	}
+	return pool, nil
+}
+
+// readText drops the byte order mark that some editors put first.
+func readText(path string) (string, error) {
+	data, err := os.ReadFile(path)
+	return strings.TrimPrefix(string(data), "\ufeff"), err
+}
