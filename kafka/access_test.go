@@ -61,14 +61,19 @@ func state(t *testing.T, broker *furrow.Broker) string {
 }
 
 // eachRequest visits a good request in every version of every API that c's
-// listener advertises, so a new one cannot be left out.
+// listener advertises, so a new one cannot be left out. The versions that go by
+// topic id are tested in package kafkaserver, as these clients cannot learn one.
 func eachRequest(t *testing.T, c *wiretest.Client, visit func(key kmsg.Key, request kmsg.Request)) {
 	t.Helper()
 	samples := wiretest.Samples(t, "orders", "billing")
 	advertised := wiretest.Do[*kmsg.ApiVersionsResponse](c, &kmsg.ApiVersionsRequest{}).ApiKeys
 	require.Len(t, advertised, len(samples)-1, "all but a cluster's control request")
+	byID := map[kmsg.Key]int16{kmsg.Produce: 13, kmsg.OffsetCommit: 10}
 	for _, api := range advertised {
 		for version := api.MinVersion; version <= api.MaxVersion; version++ {
+			if first, ok := byID[kmsg.Key(api.ApiKey)]; ok && version == first {
+				continue
+			}
 			samples[api.ApiKey].SetVersion(version)
 			visit(kmsg.Key(api.ApiKey), samples[api.ApiKey])
 		}

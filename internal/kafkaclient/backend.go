@@ -26,6 +26,7 @@ import (
 	"github.com/furrow/furrow/fault"
 	"github.com/furrow/furrow/internal/backend"
 	"github.com/furrow/furrow/internal/batch"
+	"github.com/furrow/furrow/internal/kafkaconfig"
 	"github.com/furrow/furrow/internal/store"
 )
 
@@ -92,7 +93,7 @@ func New(options Options) (*Backend, error) {
 	}
 	b.common = []kgo.Opt{
 		kgo.SeedBrokers(options.Seeds...),
-		kgo.ClientID("furrow"),
+		kgo.ClientID(kafkaconfig.ClientID),
 		kgo.Dialer(dialer(options)),
 		kgo.WithHooks(connectHook{b}),
 		kgo.DisableClientMetrics(),

@@ -1,9 +1,11 @@
 package kafkaclient
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -17,10 +19,10 @@ import (
 // noGeneration marks a commit from outside the group.
 const noGeneration = -1
 
-// commitOffsets makes one try.
-func (b *Backend) commitOffsets(ctx context.Context, name, kafkaID string, generation int32, offsets []group.Offset) error {
+// commitRequest is from outside the group, and has no topic ids.
+func commitRequest(name string, offsets []group.Offset) *kmsg.OffsetCommitRequest {
 	request := kmsg.NewPtrOffsetCommitRequest()
-	request.Group, request.MemberID, request.Generation = name, kafkaID, generation
+	request.Group, request.Generation = name, noGeneration
 	places := map[string]int{}
 	for _, o := range offsets {
 		place, known := places[o.Topic]
@@ -32,6 +34,11 @@ func (b *Backend) commitOffsets(ctx context.Context, name, kafkaID string, gener
 		p.Partition, p.Offset = int32(o.Partition), o.Offset
 		request.Topics[place].Partitions = append(request.Topics[place].Partitions, p)
 	}
+	return request
+}
+
+// commit makes one try.
+func (b *Backend) commit(ctx context.Context, request *kmsg.OffsetCommitRequest) error {
 	reply, err := request.RequestWith(ctx, b.client)
 	if err != nil {
 		return err
@@ -39,6 +46,9 @@ func (b *Backend) commitOffsets(ctx context.Context, name, kafkaID string, gener
 	for _, t := range reply.Topics {
 		for _, p := range t.Partitions {
 			if err := kerr.ErrorForCode(p.ErrorCode); err != nil {
+				if i := slices.IndexFunc(request.Topics, func(asked kmsg.OffsetCommitRequestTopic) bool { return asked.TopicID == t.TopicID }); i >= 0 {
+					t.Topic = cmp.Or(t.Topic, request.Topics[i].Topic)
+				}
 				return fmt.Errorf("%s: %w", backend.Place(t.Topic, int(p.Partition)), err)
 			}
 		}
@@ -91,7 +101,7 @@ func (b *Backend) storeStarts(ctx context.Context, s backend.Subscription) error
 	}
 	_, fresh, err := b.positions(ctx, s, firsts)
 	if err == nil && len(fresh) > 0 {
-		err = b.retry(ctx, func() error { return b.commitOffsets(ctx, s.Group, "", noGeneration, fresh) })
+		err = b.retry(ctx, func() error { return b.commit(ctx, commitRequest(s.Group, fresh)) })
 	}
 	// An unknown topic may only be one that the coordinator has yet to hear of.
 	if errors.Is(err, fault.ErrFenced) || errors.Is(err, fault.ErrUnknownTopic) {
@@ -173,16 +183,22 @@ func (m *member) commit(ctx context.Context, client *kgo.Client, offsets []group
 		return nil
 	}
 	return m.backend.retry(ctx, func() error {
+		request := commitRequest(m.subscription.Group, offsets)
+		for i, asked := range request.Topics {
+			if t := m.topic(asked.Topic); t != nil {
+				request.Topics[i].TopicID = t.view.Load().wireID
+			}
+		}
 		// Leases end before the member joins the generation that lacks them. So
 		// those that hold after this line are owned in this generation.
-		kafkaID, generation := client.GroupMetadata()
+		request.MemberID, request.Generation = client.GroupMetadata()
 		if err := m.checkHolds(under); err != nil {
 			return err
 		}
-		if generation == noGeneration {
+		if request.Generation == noGeneration {
 			return kerr.UnknownMemberID
 		}
-		err := m.backend.commitOffsets(ctx, m.subscription.Group, kafkaID, generation, offsets)
+		err := m.backend.commit(ctx, request)
 		if len(under) > 0 && (errors.Is(err, kerr.RebalanceInProgress) || errors.Is(err, kerr.IllegalGeneration)) {
 			return kerr.CoordinatorLoadInProgress // a code that is retried
 		}

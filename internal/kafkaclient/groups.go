@@ -145,7 +145,7 @@ func (b *Backend) SetGroupOffsets(ctx context.Context, name string, offsets []gr
 			return inGroup(name, err)
 		}
 	}
-	return groupChangeError(name, b.retry(ctx, func() error { return b.commitOffsets(ctx, name, "", noGeneration, offsets) }))
+	return groupChangeError(name, b.retry(ctx, func() error { return b.commit(ctx, commitRequest(name, offsets)) }))
 }
 
 func (b *Backend) DeleteGroup(ctx context.Context, name string) error {

@@ -125,7 +125,15 @@ func (m *member) fetchLoop() {
 	for m.ctx.Err() == nil {
 		ctx, interrupt := context.WithCancel(m.ctx)
 		m.applyRestarts(interrupt)
-		m.fetcher.PollFetches(ctx).EachPartition(m.deliver)
+		fetches := m.fetcher.PollFetches(ctx)
+		for _, fetch := range fetches {
+			for _, fetched := range fetch.Topics {
+				if t := m.topic(fetched.Topic); t != nil {
+					t.screen(fetched)
+				}
+			}
+		}
+		fetches.EachPartition(m.deliver)
 		interrupt()
 	}
 }

@@ -24,8 +24,8 @@ const settleTimeout = 2 * time.Second
 // view is a topic as one broker sees it. Its partitions have no offsets.
 type view struct {
 	topic.Info
-	wireID [16]byte // zero if the broker speaks of topics by name alone
-	furrow bool     // the broker is ours
+	wireID [16]byte
+	furrow bool // the broker is ours
 }
 
 var errMalformed = errors.New("the broker's reply does not match the request")
@@ -49,7 +49,7 @@ func viewFrom(ctx context.Context, broker kmsg.Requestor, name string) (*view, e
 		return nil, kerr.LeaderNotAvailable
 	}
 	v := &view{Info: topic.Info{Name: name, Partitions: make([]topic.PartitionInfo, len(found.Partitions))}}
-	if v.wireID = found.TopicID; v.wireID != [16]byte{} {
+	if v.wireID = found.TopicID; v.wireID != noID {
 		v.ID = hex.EncodeToString(found.TopicID[:])
 	}
 	for _, p := range found.Partitions {

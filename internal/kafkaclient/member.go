@@ -53,7 +53,9 @@ type member struct {
 	// requests counts joins and syncs; waiting is the one under way, or 0.
 	requests, waiting atomic.Int64
 
-	mu        sync.Mutex
+	mu sync.Mutex
+	// topics has a new topic of a name only after the old one's leases are over.
+	topics    map[string]*watchedTopic
 	leases    map[group.Partition]*lease
 	changes   backend.Changes
 	restart   map[group.Partition]bool // for the fetch loop
@@ -72,7 +74,7 @@ func (b *Backend) JoinGroup(ctx context.Context, s backend.Subscription) (backen
 	}
 	m := &member{
 		backend: b, subscription: s, changed: make(chan struct{}, 1),
-		leases: map[group.Partition]*lease{}, restart: map[group.Partition]bool{},
+		topics: map[string]*watchedTopic{}, leases: map[group.Partition]*lease{}, restart: map[group.Partition]bool{},
 	}
 	m.ctx, m.fail = context.WithCancelCause(b.ctx)
 	context.AfterFunc(m.ctx, m.signal)
@@ -119,7 +121,7 @@ func (m *member) start(ctx context.Context) (err error) {
 		if err != nil {
 			return err
 		}
-		topics, hooks = append(topics, t), append(hooks, t)
+		topics, hooks, m.topics[name] = append(topics, t), append(hooks, t), t
 	}
 	if m.fetcher, err = b.newClient(append(fetchOptions(), kgo.FetchMaxWait(memberFetchWait), kgo.WithHooks(hooks...))...); err != nil {
 		return err
@@ -166,7 +168,17 @@ func (m *member) follow(t *watchedTopic) {
 				return
 			}
 		}
+		m.mu.Lock()
+		m.topics[name] = t
+		m.mu.Unlock()
 	}
+}
+
+// topic returns nil for a name that the member does not subscribe to.
+func (m *member) topic(name string) *watchedTopic {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.topics[name]
 }
 
 // OnGroupManageError ends the membership where franz-go would retry in vain.

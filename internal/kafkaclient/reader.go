@@ -153,6 +153,11 @@ func (r *reader) fetch(ctx context.Context) error {
 		defer cancel()
 	}
 	fetches := r.client.PollFetches(pollCtx)
+	for _, fetch := range fetches {
+		for _, fetched := range fetch.Topics {
+			r.topic.screen(fetched)
+		}
+	}
 	records, err := fetches.Records(), fetches.Err()
 	switch {
 	case err == nil:

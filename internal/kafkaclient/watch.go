@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -17,6 +18,9 @@ import (
 // refreshInterval is how long a change made by another client can go unseen,
 // unless it makes a request fail.
 const refreshInterval = 5 * time.Second
+
+// noID is the topic id of a broker that speaks of topics by name alone.
+var noID [16]byte
 
 // watchedTopic keeps a topic's view fresh while it has writers or readers. Like
 // an embedded handle, it never comes to mean a later topic of the same name.
@@ -137,13 +141,28 @@ func (t *watchedTopic) err() error {
 	return context.Cause(t.ctx)
 }
 
+// screen puts an error in the place of what was fetched from another topic of
+// this name. A client learns the id for itself, and later than the watch did.
+func (t *watchedTopic) screen(fetched kgo.FetchTopic) {
+	if own := t.view.Load().wireID; own != fetched.TopicID && own != noID && fetched.TopicID != noID {
+		t.poke()
+		for i, p := range fetched.Partitions {
+			fetched.Partitions[i] = kgo.FetchPartition{Partition: p.Partition, Err: kerr.UnknownTopicID}
+		}
+	}
+}
+
+func (t *watchedTopic) poke() {
+	select {
+	case t.poked <- struct{}{}:
+	default:
+	}
+}
+
 // OnBrokerWrite is a hook for the topic's clients. One that asks for metadata
 // has most often met a change, which the view may lack too.
 func (t *watchedTopic) OnBrokerWrite(_ kgo.BrokerMetadata, key int16, _ int, _, _ time.Duration, _ error) {
 	if key == kmsg.Metadata.Int16() {
-		select {
-		case t.poked <- struct{}{}:
-		default:
-		}
+		t.poke()
 	}
 }

@@ -34,10 +34,11 @@ type writer struct {
 	// requests counts the produce requests written, to tell a first try from a retry.
 	requests atomic.Int64
 	// partitions is how many the client is known to know of; 0 before its first record.
-	partitions atomic.Int64
-	delivery   atomic.Pointer[delivery]
-	convoys    sync.Map // by partition
-	passengers sync.Pool
+	partitions  atomic.Int64
+	askedIfGone atomic.Bool
+	delivery    atomic.Pointer[delivery]
+	convoys     sync.Map // by partition
+	passengers  sync.Pool
 
 	// room is the queue's free bytes. It serves in order, so to take all of it
 	// is to flush.
@@ -80,7 +81,24 @@ func (b *Backend) NewWriter(name string, options backend.WriterOptions) (backend
 	}
 	// What is buffered for a deleted topic must not reach a new one of its name.
 	w.unhook = context.AfterFunc(t.ctx, func() { b.closeClient(w.client) })
+	if err := w.bind(); err != nil {
+		return nil, errors.Join(inTopic(name, err), w.Close())
+	}
 	return w, nil
+}
+
+// bind ties the client to this topic, and not to a later one of its name.
+// franz-go keeps the first id that it hears for a name, but asks only when it has
+// a record. So it is given one for no partition, which it fails once it has asked.
+// If the topic is still ours after that, so is the id.
+func (w *writer) bind() error {
+	ctx, cancel := w.backend.bound(w.topic.ctx)
+	defer cancel()
+	w.client.ProduceSync(ctx, &kgo.Record{Topic: w.topic.name, Partition: -1})
+	if w.topic.refresh(ctx); ctx.Err() != nil {
+		return w.backend.explain(ctx, ctx.Err())
+	}
+	return nil
 }
 
 func codec(compression message.Compression) kgo.CompressionCodec {
@@ -209,6 +227,11 @@ func (w *writer) deliveryContext() context.Context {
 // and its reply lost. So "not stored" needs a refusal that every try must have
 // met, or proof that there was one try only.
 func (w *writer) failure(partition int, requests int64, err error) error {
+	if errors.Is(err, kerr.UnknownTopicID) && !w.askedIfGone.Load() {
+		// franz-go has met a later topic of this name, most likely before the watch.
+		w.topic.refresh(w.topic.ctx)
+		w.askedIfGone.Store(true)
+	}
 	if gone := w.topic.err(); errors.Is(gone, fault.ErrUnknownTopic) {
 		return w.notStored(partition, gone) // whatever was stored went with the topic
 	}

@@ -21,6 +21,8 @@ const (
 	TopicID = Prefix + "topic.id"
 	// Server names a broker's one setting, by which a client tells Furrow from Kafka.
 	Server = Prefix + "server"
+	// ClientID is how Furrow's own client introduces itself.
+	ClientID = "furrow"
 )
 
 // Entry is one setting of a topic.

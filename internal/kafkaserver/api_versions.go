@@ -6,7 +6,14 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/furrow/furrow/internal/kafkaconfig"
 )
+
+// lastPlainFetch is the newest Fetch that is offered to clients other than our
+// own. In a later one librdkafka 2.14 takes the lengths inside messages of formats
+// 0 and 1 for varints, and never gets past them. It goes under many names.
+const lastPlainFetch = 11
 
 // apiVersions answers a version that is too new in the layout of version 0, so
 // that the client can try a lower one.
@@ -20,9 +27,11 @@ func (c *connection) apiVersions(call *call, _ *kmsg.ApiVersionsRequest) kmsg.Re
 		keys = []int16{call.header.key}
 	}
 	for _, key := range keys {
-		response.ApiKeys = append(response.ApiKeys, kmsg.ApiVersionsResponseApiKey{
-			ApiKey: key, MinVersion: c.apis[key].minVersion, MaxVersion: c.apis[key].maxVersion,
-		})
+		offer := kmsg.ApiVersionsResponseApiKey{ApiKey: key, MinVersion: c.apis[key].minVersion, MaxVersion: c.apis[key].maxVersion}
+		if key == int16(kmsg.Fetch) && string(call.header.clientID) != kafkaconfig.ClientID {
+			offer.MaxVersion = lastPlainFetch
+		}
+		response.ApiKeys = append(response.ApiKeys, offer)
 	}
 	return response
 }

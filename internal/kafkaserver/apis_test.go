@@ -36,6 +36,18 @@ func fill(value reflect.Value) {
 	}
 }
 
+// untag gives the tagged fields their defaults, which are not sent.
+func untag(request kmsg.Request) {
+	if fetch, ok := request.(*kmsg.FetchRequest); ok {
+		fetch.ClusterID, fetch.ReplicaState = nil, kmsg.NewFetchRequestReplicaState()
+		for _, t := range fetch.Topics {
+			for i := range t.Partitions {
+				t.Partitions[i].HighWatermark = kmsg.NewFetchRequestTopicPartition().HighWatermark
+			}
+		}
+	}
+}
+
 func elementsIn(value reflect.Value) (count int) {
 	if value.Kind() == reflect.Struct {
 		for _, inner := range value.Fields() {
@@ -50,18 +62,21 @@ func elementsIn(value reflect.Value) (count int) {
 }
 
 func TestShapesCountWhatKmsgDecodes(t *testing.T) {
-	for key, a := range apisOf(lone{}) {
+	for key, a := range apisOf(twoNodes{}) {
 		for version := a.minVersion; version <= a.maxVersion; version++ {
 			sent, received := kmsg.RequestForKey(key), kmsg.RequestForKey(key)
 			fill(reflect.ValueOf(sent).Elem())
+			untag(sent)
 			sent.SetVersion(version)
 			received.SetVersion(version)
-			require.True(t, !sent.IsFlexible() || key == int16(kmsg.ApiVersions))
 			body := sent.AppendTo(nil)
 			require.NoError(t, received.ReadFrom(body))
-			count, err := countElements(a.shape(version), body)
-			require.NoError(t, err)
-			require.Equal(t, elementsIn(reflect.ValueOf(received).Elem()), count, "%s v%d", kmsg.NameForKey(key), version)
+			w := walkShape(a.shape(version), sent.IsFlexible(), body)
+			require.NoError(t, w.err())
+			if sent.IsFlexible() && key != int16(kmsg.ApiVersions) {
+				require.Empty(t, w.reader.Src, "%s v%d has tagged fields at its end", kmsg.NameForKey(key), version)
+			}
+			require.Equal(t, elementsIn(reflect.ValueOf(received).Elem()), w.elements, "%s v%d", kmsg.NameForKey(key), version)
 		}
 	}
 }
@@ -84,4 +99,11 @@ func TestManualListsEveryAdvertisedVersion(t *testing.T) {
 	for key, a := range apisOf(lone{}) {
 		require.Contains(t, string(manual), fmt.Sprintf(" | %d | %d-%d | ", key, a.minVersion, a.maxVersion), kmsg.NameForKey(key))
 	}
+}
+
+func TestOtherClientsAreOfferedNoFlexibleFetch(t *testing.T) {
+	inBubble(t, Policy{}, func(t *testing.T, b *broker) {
+		offer := wiretest.Do[*kmsg.ApiVersionsResponse](b.dial(), &kmsg.ApiVersionsRequest{}).ApiKeys[kmsg.Fetch]
+		require.Equal(t, kmsg.ApiVersionsResponseApiKey{ApiKey: int16(kmsg.Fetch), MinVersion: 4, MaxVersion: 11}, offer)
+	})
 }

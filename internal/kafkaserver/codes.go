@@ -151,6 +151,21 @@ func (t codeTable) settle(err error) error {
 	return refuse(t.find(err), err)
 }
 
+// The first versions whose senders know KAFKA_STORAGE_ERROR.
+const (
+	produceKnowsStorageError = 4
+	fetchKnowsStorageError   = 6
+)
+
+// withoutStorageError is for older clients, which do not retry a code that they
+// do not know.
+func withoutStorageError(code int16) int16 {
+	if code == kerr.KafkaStorageError.Code {
+		return kerr.NotLeaderForPartition.Code
+	}
+	return code
+}
+
 // clip returns valid UTF-8 of at most sizeBytes.
 func clip(text string, sizeBytes int) string {
 	return strings.ToValidUTF8(text[:min(len(text), sizeBytes)], "")

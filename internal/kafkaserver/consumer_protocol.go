@@ -43,7 +43,7 @@ func networkOf(d classic.Description) coordinator.Network {
 // readsAs decodes the fields of shape, which every version begins with, as
 // version 0 with no user data. What later versions add has not been counted.
 func readsAs(value interface{ ReadFrom([]byte) error }, shape string, data []byte) bool {
-	w := walkShape(shape, data)
+	w := walkShape(shape, false, data)
 	if w.err() != nil {
 		return false
 	}

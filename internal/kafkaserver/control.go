@@ -9,9 +9,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// maxFlexibleBytes limits the body of a control request. It is the only one with
-// tagged fields, which countElements cannot count.
-const maxFlexibleBytes = 64 << 10
+// maxControlBytes limits the body of a control request.
+const maxControlBytes = 64 << 10
 
 // Controller is a [Cluster] that takes requests of its own from operators.
 //

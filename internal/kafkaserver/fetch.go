@@ -45,7 +45,7 @@ func (c *connection) fetch(call *call, request *kmsg.FetchRequest) kmsg.Response
 		response.ErrorCode = kerr.FetchSessionIDNotFound.Code
 		return response
 	}
-	sources := c.sources(request)
+	sources := c.sources(call, request)
 	c.confirmEnds(sources)
 	wait := min(time.Duration(request.MaxWaitMillis)*time.Millisecond, maxFetchWait)
 	if call.decoded.sizeBytes > 0 {
@@ -71,7 +71,7 @@ func (c *connection) fetch(call *call, request *kmsg.FetchRequest) kmsg.Response
 	}
 }
 
-func (c *connection) sources(request *kmsg.FetchRequest) []source {
+func (c *connection) sources(call *call, request *kmsg.FetchRequest) []source {
 	count := 0
 	for _, t := range request.Topics {
 		count += len(t.Partitions)
@@ -86,7 +86,7 @@ func (c *connection) sources(request *kmsg.FetchRequest) []source {
 	}
 	sources := make([]source, 0, count)
 	for _, requested := range request.Topics {
-		t := c.localTopic(Read, requested.Topic)
+		t := c.requestedTopic(call, Read, requested.Topic, requested.TopicID, fetchByID)
 		for i := range requested.Partitions {
 			s := source{topic: &t, asked: &requested.Partitions[i]}
 			s.partition, s.err = t.leader(s.asked.Partition, s.asked.CurrentLeaderEpoch)

@@ -1,8 +1,8 @@
 package kafkaserver
 
 import (
-	"encoding/binary"
 	"math"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -11,7 +11,7 @@ import (
 	"github.com/furrow/furrow/internal/replica"
 )
 
-// partitionHeaderBytes is the most that comes before a partition's records.
+// partitionHeaderBytes is the most that a partition takes beside its records.
 const partitionHeaderBytes = 42
 
 // fetchReply encodes a reply in place, so that stored batches are read from
@@ -59,14 +59,37 @@ func (r *fetchReply) encode(sources []source) {
 		r.frame = kbin.AppendInt16(r.frame, 0) // error code
 		r.frame = kbin.AppendInt32(r.frame, 0) // no session
 	}
-	r.frame = kbin.AppendArrayLen(r.frame, len(r.request.Topics))
+	r.frame = r.appendLength(r.frame, len(r.request.Topics))
 	for _, t := range r.request.Topics {
-		r.frame = kbin.AppendString(r.frame, t.Topic)
-		r.frame = kbin.AppendArrayLen(r.frame, len(t.Partitions))
+		switch {
+		case r.request.Version >= fetchByID:
+			r.frame = kbin.AppendUuid(r.frame, t.TopicID)
+		case r.call.header.flexible:
+			r.frame = kbin.AppendCompactString(r.frame, t.Topic)
+		default:
+			r.frame = kbin.AppendString(r.frame, t.Topic)
+		}
+		r.frame = r.appendLength(r.frame, len(t.Partitions))
 		for i := range t.Partitions {
 			r.addPartition(&sources[i])
 		}
+		r.endTags()
 		sources = sources[len(t.Partitions):]
+	}
+	r.endTags()
+}
+
+// appendLength begins an array or a string of bytes.
+func (r *fetchReply) appendLength(frame []byte, length int) []byte {
+	if r.call.header.flexible {
+		return kbin.AppendCompactArrayLen(frame, length)
+	}
+	return kbin.AppendArrayLen(frame, length)
+}
+
+func (r *fetchReply) endTags() {
+	if r.call.header.flexible {
+		r.frame = append(r.frame, 0)
 	}
 }
 
@@ -74,7 +97,7 @@ func (r *fetchReply) encode(sources []source) {
 func (r *fetchReply) roomBytes(sources []source) int {
 	headerBytes := 32 + partitionHeaderBytes*len(sources)
 	for _, t := range r.request.Topics {
-		headerBytes += 6 + len(t.Topic)
+		headerBytes += 6 + max(len(t.Topic), len(t.TopicID))
 	}
 	recordBytes, messageBytes := 0, 0
 	for i := range sources {
@@ -88,16 +111,22 @@ func (r *fetchReply) roomBytes(sources []source) int {
 
 // addPartition writes the header twice: first to hold its place, and again after
 // the read, so that the high watermark is never below a record of the reply.
+// Where the records' length is a varint, the place is that of a full read, so
+// only a much shorter one has to be moved.
 func (r *fetchReply) addPartition(s *source) {
-	headerStart := len(r.frame)
-	r.frame = r.appendHeader(r.frame, s, 0)
-	recordsStart := len(r.frame)
 	s.cursor = replica.Cursor{}
 	if s.ready() && !r.full {
+		headerStart := len(r.frame)
+		r.frame = r.appendHeader(r.frame, s, r.wantBytes(s))
+		recordsStart := len(r.frame)
 		r.read(s)
 		r.urgent = r.urgent || r.full || s.err == nil && s.cursor.Offset() < s.partition.HighWatermark()
-		r.appendHeader(r.frame[:headerStart], s, len(r.frame)-recordsStart)
+		var room [partitionHeaderBytes]byte
+		r.frame = slices.Replace(r.frame, headerStart, recordsStart, r.appendHeader(room[:0], s, len(r.frame)-recordsStart)...)
+	} else {
+		r.frame = r.appendHeader(r.frame, s, 0)
 	}
+	r.endTags()
 	r.urgent = r.urgent || s.err != nil
 }
 
@@ -105,6 +134,9 @@ func (r *fetchReply) appendHeader(frame []byte, s *source, recordBytes int) []by
 	code, start, end := int16(0), int64(-1), int64(-1)
 	if s.err != nil {
 		code = r.connection.readCode(s.topic, s.asked.Partition, s.err)
+	}
+	if r.request.Version < fetchKnowsStorageError {
+		code = withoutStorageError(code)
 	}
 	if s.partition != nil {
 		start, end = s.partition.Start(), s.partition.HighWatermark()
@@ -116,11 +148,15 @@ func (r *fetchReply) appendHeader(frame []byte, s *source, recordBytes int) []by
 	if r.request.Version >= 5 {
 		frame = kbin.AppendInt64(frame, start)
 	}
-	frame = kbin.AppendArrayLen(frame, 0) // aborted transactions
+	frame = r.appendLength(frame, 0) // aborted transactions
 	if r.request.Version >= 11 {
 		frame = kbin.AppendInt32(frame, -1) // no preferred replica
 	}
-	return binary.BigEndian.AppendUint32(frame, uint32(recordBytes))
+	return r.appendLength(frame, recordBytes)
+}
+
+func (r *fetchReply) wantBytes(s *source) int {
+	return max(min(int(s.asked.PartitionMaxBytes), r.limitBytes-r.recordBytes), 1)
 }
 
 // read appends whole batches. A partition's first may pass the partition's
@@ -131,8 +167,7 @@ func (r *fetchReply) read(s *source) {
 		cursor.MoveTo(s.asked.FetchOffset)
 	}
 	start := len(r.frame)
-	leftBytes := r.limitBytes - r.recordBytes
-	wantBytes := max(min(int(s.asked.PartitionMaxBytes), leftBytes), 1)
+	leftBytes, wantBytes := r.limitBytes-r.recordBytes, r.wantBytes(s)
 	frame, err := s.partition.Read(&cursor, r.frame, wantBytes)
 	if err != nil {
 		s.err = err

@@ -56,11 +56,29 @@ func TestEveryVersionOfFetchSaysTheSame(t *testing.T) {
 		c := b.dial()
 		produce(c, "orders", plain(t, "a", "b"))
 		request := wiretest.Fetch("orders", 1, 0)
-		for request.Version = 4; request.Version <= 11; request.Version++ {
+		request.Topics[0].TopicID = idOf(c, "orders")
+		for request.Version = 4; request.Version <= fetchByID; request.Version++ {
 			c.Send(request)
 			got := fetched(c)
 			require.Equal(t, []string{"a", "b"}, wiretest.Values(t, got.RecordBatches))
 			require.Equal(t, []int64{2, 2, -1}, []int64{got.HighWatermark, got.LastStableOffset, int64(got.PreferredReadReplica)})
+		}
+	})
+}
+
+func TestRecordsArriveWholeWhateverTheWidthOfTheirLength(t *testing.T) {
+	inBubble(t, Policy{}, func(t *testing.T, b *broker) {
+		c, request := b.dial(), wiretest.Fetch("orders", 0, 0)
+		request.Version = 12
+		for offset, sizeBytes := range []int{1, 1000, 100_000} {
+			value := strings.Repeat("v", sizeBytes)
+			produce(c, "orders", plain(t, value))
+			for _, limitBytes := range []int32{1, 2000, 1 << 20, 4 << 20} {
+				asked := &request.Topics[0].Partitions[0]
+				asked.FetchOffset, asked.PartitionMaxBytes = int64(offset), limitBytes
+				c.Send(request)
+				require.Equal(t, []string{value}, wiretest.Values(t, fetched(c).RecordBatches))
+			}
 		}
 	})
 }

@@ -28,6 +28,7 @@ func FuzzRequests(f *testing.F) {
 		f.Add(body(samples[int16(kmsg.JoinGroup)], 5), body(samples[key], a.minVersion), false)
 	}
 	f.Add(body(wiretest.Produce("orders", plain(f, "a", "b")), 8), write, true)
+	f.Add(body(samples[int16(kmsg.Produce)], 12), body(samples[int16(kmsg.Fetch)], 12), true)
 	f.Add(body(wiretest.Produce("orders", wiretest.Batch(f, 1, 1, "a", "b")), 2), write, true)
 	f.Fuzz(func(t *testing.T, first, second []byte, mendCRCs bool) {
 		inBubble(t, Policy{}, func(t *testing.T, b *broker) {
@@ -51,7 +52,10 @@ func FuzzRequests(f *testing.F) {
 					break
 				}
 				if request != nil {
-					require.NoError(t, request.ResponseKind().ReadFrom(reply[4:]))
+					if reply = reply[4:]; request.IsFlexible() {
+						reply = reply[1:]
+					}
+					require.NoError(t, request.ResponseKind().ReadFrom(reply))
 				}
 			}
 			probe := b.dial()
@@ -71,7 +75,10 @@ func parse(frame []byte) kmsg.Request {
 	request.SetVersion(reader.Int16())
 	reader.Int32()
 	reader.NullableString()
-	if request.IsFlexible() || request.ReadFrom(reader.Src) != nil {
+	if request.IsFlexible() {
+		kmsg.SkipTags(&reader)
+	}
+	if request.ReadFrom(reader.Src) != nil {
 		return nil
 	}
 	return request

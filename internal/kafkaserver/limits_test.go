@@ -40,7 +40,7 @@ func TestUnintelligibleRequestCostsOnlyItsConnection(t *testing.T) {
 		"(EndTxn) is not":         wiretest.Frame(&kmsg.EndTxnRequest{}, 0),
 		"(Envelope) is not":       wiretest.Frame(&kmsg.EnvelopeRequest{}, 0),
 		"version 3 of Fetch":      wiretest.Frame(&kmsg.FetchRequest{Version: 3}, 0),
-		"version 9 of Produce":    wiretest.Frame(&kmsg.ProduceRequest{Version: 9}, 0),
+		"version 6 of JoinGroup":  wiretest.Frame(&kmsg.JoinGroupRequest{Version: 6}, 0),
 		"Heartbeat v0: malformed": resize(wiretest.Frame(&kmsg.HeartbeatRequest{}, 0), 15),
 	} {
 		inBubble(t, Policy{}, func(t *testing.T, b *broker) {

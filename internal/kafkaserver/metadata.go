@@ -12,7 +12,7 @@ import (
 
 // metadata never creates a topic, whatever the request allows: a misspelt name
 // should fail, and not swallow messages.
-func (c *connection) metadata(_ *call, request *kmsg.MetadataRequest) kmsg.Response {
+func (c *connection) metadata(call *call, request *kmsg.MetadataRequest) kmsg.Response {
 	response := kmsg.NewPtrMetadataResponse()
 	response.ClusterID = new(c.cluster.ID())
 	response.Brokers, response.ControllerID = c.brokers()
@@ -30,10 +30,37 @@ func (c *connection) metadata(_ *call, request *kmsg.MetadataRequest) kmsg.Respo
 			}
 		}
 	}
-	for _, t := range distinct(request.Topics, func(t kmsg.MetadataRequestTopic) string { return text(t.Topic) }) {
-		response.Topics = append(response.Topics, c.topicMetadata(text(t.Topic), live))
+	byID := func(t kmsg.MetadataRequestTopic) bool {
+		return request.Version >= metadataByID && t.TopicID != wireID{}
+	}
+	for _, t := range distinct(request.Topics, func(t kmsg.MetadataRequestTopic) string {
+		if byID(t) {
+			return "#" + string(t.TopicID[:])
+		}
+		return text(t.Topic)
+	}) {
+		if byID(t) {
+			response.Topics = append(response.Topics, c.metadataOfID(call, t.TopicID, live))
+		} else {
+			response.Topics = append(response.Topics, c.topicMetadata(text(t.Topic), live))
+		}
 	}
 	return response
+}
+
+// metadataOfID keeps the name out of a refusal.
+func (c *connection) metadataOfID(call *call, id wireID, live map[int32]bool) kmsg.MetadataResponseTopic {
+	refusal := kmsg.NewMetadataResponseTopic()
+	refusal.TopicID, refusal.ErrorCode = id, kerr.UnknownTopicID.Code
+	if name, _, found := c.identify(call, id); found {
+		switch answer := c.topicMetadata(name, live); {
+		case answer.TopicID == id:
+			return answer
+		case answer.ErrorCode == kerr.TopicAuthorizationFailed.Code:
+			refusal.ErrorCode = answer.ErrorCode
+		}
+	}
+	return refusal
 }
 
 func (c *connection) topicMetadata(name string, live map[int32]bool) kmsg.MetadataResponseTopic {
@@ -48,6 +75,7 @@ func (c *connection) topicMetadata(name string, live map[int32]bool) kmsg.Metada
 	} else if len(t.Partitions) == 0 {
 		answer.ErrorCode = kerr.LeaderNotAvailable.Code
 	}
+	answer.TopicID = wireIDOf(t.ID)
 	answer.Partitions = make([]kmsg.MetadataResponseTopicPartition, len(t.Partitions))
 	for i, placement := range t.Partitions {
 		p := &answer.Partitions[i]

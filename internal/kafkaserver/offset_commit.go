@@ -19,25 +19,25 @@ import (
 const commitTimeout = 5 * time.Second
 
 // offsetCommit stores the offsets that are valid as one, and refuses the others.
-func (c *connection) offsetCommit(_ *call, request *kmsg.OffsetCommitRequest) kmsg.Response {
+func (c *connection) offsetCommit(call *call, request *kmsg.OffsetCommitRequest) kmsg.Response {
 	response := kmsg.NewPtrOffsetCommitResponse()
 	groupErr := c.checkGroup(Read, request.Group)
 	var offsets []coordinator.Offset
 	var codes []*int16
 	confirm := sync.OnceValue(c.confirm)
 	for _, t := range request.Topics {
-		topicErr := groupErr
-		if topicErr == nil {
-			topicErr = c.checkTopic(Read, t.Topic)
+		found := localTopic{refused: groupErr}
+		if groupErr == nil {
+			found = c.requestedTopic(call, Read, t.Topic, t.TopicID, commitByID)
 		}
 		answers := make([]kmsg.OffsetCommitResponseTopicPartition, len(t.Partitions))
-		response.Topics = append(response.Topics, kmsg.OffsetCommitResponseTopic{Topic: t.Topic, Partitions: answers})
+		response.Topics = append(response.Topics, kmsg.OffsetCommitResponseTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: answers})
 		for i, p := range t.Partitions {
 			offset := coordinator.Offset{
-				Topic: t.Topic, Partition: int(p.Partition), Offset: p.Offset,
+				Topic: found.name, Partition: int(p.Partition), Offset: p.Offset,
 				Epoch: max(p.LeaderEpoch, noEpoch), Metadata: text(p.Metadata),
 			}
-			err := topicErr
+			err := found.refused
 			if err == nil {
 				err = c.checkOffset(offset, confirm)
 			}

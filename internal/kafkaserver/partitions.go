@@ -53,15 +53,20 @@ func (t *localTopic) leader(index, epoch int32) (*replica.Partition, error) {
 	return p, t.server.checkLeads(p, epoch)
 }
 
-func (t *localTopic) placement(index int32) *Placement {
+func (t *localTopic) inCluster() *Topic {
 	if t.known == nil {
 		known, ok := t.server.cluster.Topic(t.name)
 		t.known, t.uncertain = &known, ok && len(known.Partitions) == 0
 	}
-	if index < 0 || int(index) >= len(t.known.Partitions) {
+	return t.known
+}
+
+func (t *localTopic) placement(index int32) *Placement {
+	placements := t.inCluster().Partitions
+	if index < 0 || int(index) >= len(placements) {
 		return nil
 	}
-	return &t.known.Partitions[index]
+	return &placements[index]
 }
 
 func (s *Server) checkLeads(p *replica.Partition, epoch int32) error {

@@ -49,7 +49,7 @@ func (c *connection) startProduce(call *call) {
 	unchanged := make([]*replica.Append, 0, count)
 	writes := run.writes
 	for _, requested := range request.Topics {
-		t := c.localTopic(Write, requested.Topic)
+		t := c.requestedTopic(call, Write, requested.Topic, requested.TopicID, produceByID)
 		t.refused = cmp.Or(t.refused, refused)
 		for _, partition := range requested.Partitions {
 			write := &writes[0]
@@ -159,11 +159,14 @@ func (c *connection) finishProduce(call *call, request *kmsg.ProduceRequest) kms
 	writes := run.writes
 	for i, t := range request.Topics {
 		answers := make([]kmsg.ProduceResponseTopicPartition, len(t.Partitions))
-		response.Topics[i] = kmsg.ProduceResponseTopic{Topic: t.Topic, Partitions: answers}
+		response.Topics[i] = kmsg.ProduceResponseTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: answers}
 		for j, partition := range t.Partitions {
 			answers[j].Default()
 			answers[j].Partition = partition.Partition
 			acknowledge(ctx, &writes[j], &answers[j])
+			if request.Version < produceKnowsStorageError {
+				answers[j].ErrorCode = withoutStorageError(answers[j].ErrorCode)
+			}
 		}
 		writes = writes[len(answers):]
 	}

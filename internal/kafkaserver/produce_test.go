@@ -13,6 +13,7 @@ import (
 
 	"github.com/furrow/furrow/internal/batch"
 	"github.com/furrow/furrow/internal/kafkaserver/wiretest"
+	"github.com/furrow/furrow/internal/simfs"
 	"github.com/furrow/furrow/message"
 	"github.com/furrow/furrow/topic"
 )
@@ -270,5 +271,24 @@ func TestFullDiskIsARefusalThatNamesItsCause(t *testing.T) {
 		b.disk.SetCapacity(0)
 		time.Sleep(time.Minute)
 		require.Zero(t, produce(c, "orders", large).BaseOffset)
+	})
+}
+
+func TestOldVersionsAreNotSentACodeThatTheyLack(t *testing.T) {
+	inBubble(t, Policy{}, func(t *testing.T, b *broker) {
+		b.create("cold", topic.Config{SegmentBytes: 64, Sync: topic.SyncNever})
+		c, write, read := b.dial(), wiretest.Produce("orders", plain(t, "a")), wiretest.Fetch("cold", 0, 0)
+		for range 3 {
+			produce(c, "cold", plain(t, "a"))
+		}
+		b.disk.SetHook(func(simfs.Call) error { return simfs.ErrIO })
+		defer b.disk.SetHook(nil)
+		for i, want := range []error{kerr.NotLeaderForPartition, kerr.KafkaStorageError} {
+			write.Version, read.Version = int16(3+i), int16(5+i)
+			c.Send(write)
+			requireCode(t, want, produced(c).ErrorCode)
+			c.Send(read)
+			requireCode(t, want, fetched(c).ErrorCode)
+		}
 	})
 }

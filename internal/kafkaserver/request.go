@@ -24,6 +24,8 @@ type header struct {
 	key, version  int16
 	correlationID int32
 	clientID      []byte // in the frame
+	// flexible versions have varints for lengths, and tagged fields.
+	flexible bool
 }
 
 // call is one request on its way through a connection.
@@ -32,6 +34,7 @@ type call struct {
 	api     *api
 	request kmsg.Request // its byte slices point into frame
 	produce *production
+	indexed bool // it has renewed the index of topic ids
 
 	frame   lease
 	decoded reservation
@@ -53,7 +56,7 @@ func (call *call) release() {
 func (call *call) appendReplyHeader(frame []byte) []byte {
 	frame = kbin.AppendInt32(frame, 0)
 	frame = kbin.AppendInt32(frame, call.header.correlationID)
-	if call.header.key == int16(kmsg.Envelope) {
+	if call.header.flexible {
 		frame = append(frame, 0) // no tagged fields
 	}
 	return frame
@@ -128,13 +131,13 @@ func (c *connection) readFrame(call *call) (err error) {
 func (c *connection) decode(call *call, body kbin.Reader) (err error) {
 	request := kmsg.RequestForKey(call.header.key)
 	request.SetVersion(call.header.version)
-	if request.IsFlexible() {
+	if call.header.flexible = request.IsFlexible(); call.header.flexible {
 		kmsg.SkipTags(&body)
-		if len(body.Src) > maxFlexibleBytes {
-			return fmt.Errorf("%d bytes are past the limit of %d", len(body.Src), maxFlexibleBytes)
-		}
 	}
-	elements, err := countElements(call.api.shape(call.header.version), body.Src)
+	if call.header.key == int16(kmsg.Envelope) && len(body.Src) > maxControlBytes {
+		return fmt.Errorf("%d bytes are past the limit of %d", len(body.Src), maxControlBytes)
+	}
+	elements, err := countElements(call.api.shape(call.header.version), call.header.flexible, body.Src)
 	if err != nil {
 		return err
 	}

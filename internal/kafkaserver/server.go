@@ -16,6 +16,7 @@ import (
 	"net"
 	"runtime"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sync/semaphore"
 
@@ -42,6 +43,7 @@ type Server struct {
 	apis        map[int16]*api
 	groups      *groups
 	sequences   sequences
+	index       atomic.Pointer[topicIndex]
 	buffers     bufferPool
 	// expansions bounds the batches that are decompressed at once, and so the
 	// memory that they take.
