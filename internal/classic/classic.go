@@ -74,8 +74,11 @@ type Join struct {
 	ClientID, ClientHost string
 	ProtocolType         string
 	Protocols            []Protocol // in order of preference
-	SessionTimeout       time.Duration
-	RebalanceTimeout     time.Duration
+	// Interest is equal in joins that want the same topics. A protocol's metadata
+	// cannot tell, as it also has what the member owns, and since when.
+	Interest         [32]byte
+	SessionTimeout   time.Duration
+	RebalanceTimeout time.Duration
 }
 
 func (j *Join) sizeBytes() int {

@@ -14,7 +14,7 @@ type Group struct {
 	state      State
 	generation int32
 	protocol   string
-	members    []*member // oldest first; the first one leads
+	members    []*member // the first one leads
 	byID       map[string]*member
 	byInstance map[string]*member
 	offers     map[string]int // how many members offer each protocol
@@ -52,6 +52,7 @@ func (g *Group) Join(now time.Time, join Join, answer func(Joined)) {
 	unchanged := m != nil && slices.EqualFunc(m.Protocols, join.Protocols, func(a, b Protocol) bool {
 		return a.Name == b.Name && bytes.Equal(a.Metadata, b.Metadata)
 	})
+	restarted := m != nil && join.New && m.Interest == join.Interest
 	leaderID := g.leaderID()
 	if m == nil {
 		m = &member{}
@@ -68,7 +69,7 @@ func (g *Group) Join(now time.Time, join Join, answer func(Joined)) {
 	case unchanged && g.state == Completing && !join.New:
 		// The member missed its answer.
 		answer(g.joined(m))
-	case unchanged && g.state == Stable && (join.New || m.MemberID != leaderID):
+	case g.state == Stable && (restarted && g.vote() == g.protocol || unchanged && !join.New && m.MemberID != leaderID):
 		// A restarted static leader is told its old id, so that it does not
 		// compute an assignment that nobody would use. A leader that joins
 		// under its own id has seen the topics change, and wants a rebalance.

@@ -158,6 +158,42 @@ func TestStaticMemberRestartsWithoutARebalanceAndFencesItsOldSelf(t *testing.T) 
 	require.Equal(t, classic.Empty, s.State())
 }
 
+func TestStaticMemberRebalancesOnRestartOnlyForOtherTopicsOrAnotherProtocol(t *testing.T) {
+	for name, test := range map[string]struct {
+		change     func(*classic.Join)
+		generation int32
+	}{
+		"metadata": {func(j *classic.Join) { j.Protocols[0].Metadata = []byte("owns nothing") }, 1},
+		"topics":   {func(j *classic.Join) { j.Interest[0]++ }, 2},
+		"protocol": {func(j *classic.Join) { j.Protocols[0].Name = "sticky" }, 2},
+	} {
+		s := newScript()
+		first, second := request("old", true), request("new", true)
+		first.InstanceID, second.InstanceID = "host", "host"
+		s.join(first)
+		s.sync("old")
+		test.change(&second)
+		require.Equal(t, test.generation, s.join(second).Generation, name)
+	}
+}
+
+func TestStaticMemberThatMissesARebalanceStaysForItsSession(t *testing.T) {
+	s := newScript()
+	away := request("away", true)
+	away.InstanceID, away.SessionTimeout = "host", 3*patience
+	s.join(away)
+	s.sync("away")
+	s.join(request("b", true))
+	s.pass(patience)
+	require.Equal(t, "b", s.joined["b"].LeaderID)
+	require.Len(t, s.joined["b"].Members, 2)
+	s.sync("b")
+
+	away.MemberID = "back"
+	require.EqualValues(t, 2, s.join(away).Generation)
+	require.Equal(t, "away", string(s.sync("back").Assignment))
+}
+
 func TestLimitsAdmitTheLastAndRefuseTheNext(t *testing.T) {
 	for timeout, want := range map[time.Duration]error{
 		classic.MinSessionTimeout: nil, classic.MinSessionTimeout - 1: kerr.InvalidSessionTimeout,
@@ -198,19 +234,22 @@ func TestAnyHistoryAnswersEachCallOnceAndEndsEmpty(t *testing.T) {
 				ids = append(ids, fmt.Sprint(len(ids)))
 				join := request(ids[len(ids)-1], true, offers.Draw(t, "offers")...)
 				join.InstanceID = rapid.SampledFrom([]string{"", "", "p", "q"}).Draw(t, "instance")
+				join.SessionTimeout = rapid.SampledFrom([]time.Duration{session, 2 * patience}).Draw(t, "session")
 				s.join(join)
 			},
 			"rejoin": func(t *rapid.T) { s.join(request(anyone(t), false, offers.Draw(t, "offers")...)) },
 			"sync":   func(t *rapid.T) { s.sync(anyone(t)) },
 			"leave":  func(t *rapid.T) { _ = s.Leave(s.now, who(anyone(t))) },
-			"wait":   func(t *rapid.T) { s.pass(time.Duration(rapid.IntRange(1, 12).Draw(t, "seconds")) * time.Second) },
+			"wait": func(t *rapid.T) {
+				s.pass(time.Duration(rapid.OneOf(rapid.IntRange(1, 12), rapid.IntRange(1, 70)).Draw(t, "seconds")) * time.Second)
+			},
 			"": func(t *rapid.T) {
 				require.GreaterOrEqual(t, s.parked, 0)
 				require.LessOrEqual(t, s.parked, len(s.Describe().Members))
 				require.Equal(t, s.State() != classic.Empty, s.Deadline().After(s.now))
 			},
 		})
-		for range 3 {
+		for range 5 {
 			s.pass(patience)
 		}
 		require.Equal(t, classic.Empty, s.State())

@@ -24,13 +24,25 @@ func (g *Group) Deadline() time.Time {
 }
 
 // Tick removes the members whose session has ended, and those that a rebalance
-// has waited for too long.
+// has waited for too long. As on Kafka, a static member that misses the joining
+// stays until its session ends, and is given partitions all the same.
 func (g *Group) Tick(now time.Time) {
 	overdue := g.state != Stable && !now.Before(g.phaseEnd)
+	closing := overdue && g.state == Preparing
 	if g.remove(now, kerr.UnknownMemberID, func(m *member) bool {
-		return !m.parked() && (overdue || !now.Before(m.sessionEnd))
+		late := overdue && (!closing || m.InstanceID == "")
+		return !m.parked() && (late || !now.Before(m.sessionEnd))
 	}) {
 		g.rebalance(now)
+	}
+	if !closing || g.state != Preparing {
+		return
+	}
+	if present := slices.IndexFunc(g.members, (*member).parked); present < 0 {
+		g.enter(now, Preparing)
+	} else {
+		g.members[0], g.members[present] = g.members[present], g.members[0] // it leads
+		g.complete(now)
 	}
 }
 
@@ -49,9 +61,13 @@ func (g *Group) rebalance(now time.Time) {
 			}
 		}
 	}
-	if slices.ContainsFunc(g.members, func(m *member) bool { return m.onJoined == nil }) {
-		return
+	if !slices.ContainsFunc(g.members, func(m *member) bool { return m.onJoined == nil }) {
+		g.complete(now)
 	}
+}
+
+// complete opens the next generation, and answers those who have joined it.
+func (g *Group) complete(now time.Time) {
 	g.generation = max(g.generation+1, 1)
 	g.protocol = g.vote()
 	g.enter(now, Completing)
@@ -60,9 +76,11 @@ func (g *Group) rebalance(now time.Time) {
 		m.assignment = nil
 	}
 	for _, m := range g.members {
-		m.onJoined(g.joined(m))
-		m.onJoined = nil
-		m.renew(now)
+		if m.onJoined != nil {
+			m.onJoined(g.joined(m))
+			m.onJoined = nil
+			m.renew(now)
+		}
 	}
 }
 

@@ -1,6 +1,10 @@
 package kafkaserver
 
 import (
+	"crypto/sha256"
+	"slices"
+	"strings"
+
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/furrow/furrow/group"
@@ -38,6 +42,17 @@ func networkOf(d classic.Description) coordinator.Network {
 		network.Members = append(network.Members, member)
 	}
 	return network
+}
+
+// interestOf sums up the topics of a subscription. It is zero for bytes that are
+// not a consumer's.
+func interestOf(protocolType string, metadata []byte) [sha256.Size]byte {
+	var subscription kmsg.ConsumerMemberMetadata
+	if protocolType != consumerProtocol || !readsAs(&subscription, "2[s]", metadata) {
+		return [sha256.Size]byte{}
+	}
+	slices.Sort(subscription.Topics)
+	return sha256.Sum256([]byte(strings.Join(subscription.Topics, ",")))
 }
 
 // readsAs decodes the fields of shape, which every version begins with, as

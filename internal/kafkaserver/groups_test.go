@@ -87,3 +87,20 @@ func TestNetworkMembersAreDescribedInTheProcess(t *testing.T) {
 		require.Equal(t, []group.MemberInfo{{ID: id, Topics: []string{"orders"}, Partitions: []group.Partition{{Topic: "orders"}}}}, d.Members)
 	})
 }
+
+func TestStaticMemberRestartsInItsGenerationUnlessItsTopicsChange(t *testing.T) {
+	inBubble(t, Policy{}, func(t *testing.T, b *broker) {
+		start := func(subscription kmsg.ConsumerMemberMetadata) (generation int32) {
+			c, join := b.dial(), wiretest.Join("billing", "", "orders")
+			subscription.Version = 3
+			join.InstanceID, join.Protocols[0].Metadata = new("host"), subscription.AppendTo(nil)
+			joined := wiretest.Do[*kmsg.JoinGroupResponse](c, join)
+			sync := &kmsg.SyncGroupRequest{Group: "billing", MemberID: joined.MemberID, Generation: joined.Generation}
+			requireCode(t, nil, wiretest.Do[*kmsg.SyncGroupResponse](c, sync).ErrorCode)
+			return joined.Generation
+		}
+		require.EqualValues(t, 1, start(kmsg.ConsumerMemberMetadata{Topics: []string{"a", "b"}, Generation: 7}))
+		require.EqualValues(t, 1, start(kmsg.ConsumerMemberMetadata{Topics: []string{"b", "a"}, Generation: -1}))
+		require.EqualValues(t, 2, start(kmsg.ConsumerMemberMetadata{Topics: []string{"a"}, Generation: -1}))
+	})
+}

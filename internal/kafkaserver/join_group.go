@@ -48,6 +48,9 @@ func (c *connection) joinOf(call *call, request *kmsg.JoinGroupRequest) classic.
 	for _, p := range request.Protocols {
 		join.Protocols = append(join.Protocols, classic.Protocol{Name: p.Name, Metadata: bytes.Clone(p.Metadata)})
 	}
+	if join.InstanceID != "" && len(join.Protocols) > 0 {
+		join.Interest = interestOf(join.ProtocolType, join.Protocols[0].Metadata)
+	}
 	return join
 }
 
