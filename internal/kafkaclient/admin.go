@@ -201,8 +201,12 @@ func settingChanges(v *view, wanted topic.Config) (changes []kadm.AlterConfig, e
 		return nil, fmt.Errorf("%w: a remote broker cannot change the replica count", errors.ErrUnsupported)
 	}
 	present := kafkaconfig.Describe(v.Config)
+	newPolicy := false
 	for i, entry := range kafkaconfig.Describe(wanted) {
-		if entry.Value == present[i].Value {
+		// A new policy must not wake a retention that Kafka has kept and ignored.
+		same := entry.Value == present[i].Value
+		newPolicy = newPolicy || entry.Name == kafkaconfig.CleanupPolicy && !same
+		if same && (!newPolicy || !strings.HasPrefix(entry.Name, "retention.")) {
 			continue
 		}
 		if needsFurrow(entry.Name) && !v.furrow {

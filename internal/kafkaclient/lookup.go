@@ -78,16 +78,21 @@ func (v *view) readConfig(ctx context.Context, broker kmsg.Requestor) error {
 	if errors.Is(err, kerr.TopicAuthorizationFailed) {
 		return nil // Kafka lets a client write or read a topic without seeing its settings
 	}
+	policy := "delete"
 	for _, setting := range settings {
 		switch {
 		case setting.Value == nil:
 		case setting.Name == kafkaconfig.TopicID:
 			v.ID, v.furrow = *setting.Value, true
+		case setting.Name == kafkaconfig.CleanupPolicy:
+			policy = *setting.Value
+			fallthrough
 		default:
 			// Kafka has names and values that we lack. The default stands for them.
 			_ = kafkaconfig.Set(&v.Config, setting.Name, *setting.Value)
 		}
 	}
+	kafkaconfig.DropIgnoredRetention(&v.Config, policy)
 	return err
 }
 

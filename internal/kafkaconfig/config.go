@@ -21,6 +21,8 @@ const (
 	TopicID = Prefix + "topic.id"
 	// Server names a broker's one setting, by which a client tells Furrow from Kafka.
 	Server = Prefix + "server"
+	// CleanupPolicy names the setting that decides whether retention applies.
+	CleanupPolicy = "cleanup.policy"
 	// ClientID is how Furrow's own client introduces itself.
 	ClientID = "furrow"
 )
@@ -40,7 +42,7 @@ type setting struct {
 // settings binds each name to its field of c.
 func settings(c *topic.Config) []setting {
 	return []setting{
-		{"cleanup.policy", cleanupPolicy(c)},
+		{CleanupPolicy, cleanupPolicy(c)},
 		{"compression.type", compression(&c.Compression)},
 		{"delete.retention.ms", millis(&c.TombstoneTime)},
 		{"max.message.bytes", count(&c.MaxMessageBytes)},
@@ -100,6 +102,52 @@ func Set(c *topic.Config, name, value string) error {
 	}
 	return nil
 }
+
+// Change gives a setting a value, or with nil its default.
+type Change struct {
+	Name  string
+	Value *string
+}
+
+// Apply makes the changes of one request, and leaves c in any state if it fails.
+//
+// Under the policy "compact" alone, Kafka keeps a retention and ignores it. A
+// topic.Config cannot, and to apply it would delete the latest value of a key. So
+// it is dropped where the request says "compact", and refused where only the topic does.
+func Apply(c *topic.Config, changes []Change) error {
+	wasCompactOnly := c.Compact && !hasRetention(c)
+	var policy *Change
+	for i, change := range changes {
+		var err error
+		if change.Value == nil {
+			err = Reset(c, change.Name)
+		} else {
+			err = Set(c, change.Name, *change.Value)
+		}
+		if err != nil {
+			return err
+		}
+		if change.Name == CleanupPolicy {
+			policy = &changes[i]
+		}
+	}
+	switch {
+	case policy == nil && wasCompactOnly && hasRetention(c):
+		return fmt.Errorf("%w: a retention does nothing while %s is compact: set that to compact,delete in the same request", fault.ErrInvalid, CleanupPolicy)
+	case policy != nil && policy.Value != nil:
+		DropIgnoredRetention(c, *policy.Value)
+	}
+	return nil
+}
+
+// DropIgnoredRetention clears the retention of c if Kafka ignores it under policy.
+func DropIgnoredRetention(c *topic.Config, policy string) {
+	if !strings.Contains(strings.ToLower(policy), "delete") {
+		c.RetentionBytes, c.RetentionTime = 0, 0
+	}
+}
+
+func hasRetention(c *topic.Config) bool { return c.RetentionBytes != 0 || c.RetentionTime != 0 }
 
 // Reset gives one setting of c its default again.
 func Reset(c *topic.Config, name string) error {

@@ -82,3 +82,24 @@ func TestBadSettingsAreRefusedByName(t *testing.T) {
 		require.Zero(t, got)
 	}
 }
+
+func TestRetentionNeverAppliesWhereKafkaWouldIgnoreIt(t *testing.T) {
+	retention := kafkaconfig.Change{Name: "retention.ms", Value: new("1000")}
+	compact := kafkaconfig.Change{Name: "cleanup.policy", Value: new("compact")}
+	both := kafkaconfig.Change{Name: "cleanup.policy", Value: new("Compact, Delete")}
+	compacted, retained := topic.Config{Compact: true}, topic.Config{Compact: true, RetentionTime: time.Second}
+	for _, test := range []struct {
+		before, after topic.Config
+		changes       []kafkaconfig.Change
+	}{
+		{topic.Config{}, compacted, []kafkaconfig.Change{compact, retention}},
+		{topic.Config{RetentionBytes: 1}, compacted, []kafkaconfig.Change{compact}},
+		{compacted, retained, []kafkaconfig.Change{retention, both}},
+		{topic.Config{Compact: true, RetentionTime: time.Hour}, retained, []kafkaconfig.Change{retention}},
+		{compacted, topic.Config{RetentionTime: time.Second}, []kafkaconfig.Change{retention, {Name: "cleanup.policy"}}},
+	} {
+		require.NoError(t, kafkaconfig.Apply(&test.before, test.changes))
+		require.Equal(t, test.after, test.before)
+	}
+	require.ErrorContains(t, kafkaconfig.Apply(&compacted, []kafkaconfig.Change{retention}), "compact,delete")
+}

@@ -115,7 +115,7 @@ func cleanupPolicy(c *topic.Config) field {
 		switch {
 		case !compact:
 			return "delete"
-		case c.RetentionBytes != 0 || c.RetentionTime != 0:
+		case hasRetention(c):
 			return "compact,delete"
 		}
 		return "compact"

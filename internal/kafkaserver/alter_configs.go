@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/furrow/furrow/fault"
+	"github.com/furrow/furrow/internal/kafkaconfig"
 	"github.com/furrow/furrow/topic"
 )
 
@@ -20,12 +21,13 @@ func (c *connection) alterConfigs(_ *call, request *kmsg.AlterConfigsRequest) km
 	for _, resource := range request.Resources {
 		err := errOnlyTopics
 		if resource.ResourceType == kmsg.ConfigResourceTypeTopic {
-			err = c.alterTopic(ctx, resource.ResourceName, request.ValidateOnly, func(config *topic.Config) (err error) {
+			err = c.alterTopic(ctx, resource.ResourceName, request.ValidateOnly, func(config *topic.Config) error {
 				*config = topic.Config{Partitions: config.Partitions, Replicas: config.Replicas}
+				var changes []kafkaconfig.Change
 				for _, setting := range resource.Configs {
-					err = cmp.Or(err, setConfig(config, setting.Name, setting.Value))
+					changes = append(changes, kafkaconfig.Change{Name: setting.Name, Value: setting.Value})
 				}
-				return err
+				return kafkaconfig.Apply(config, changes)
 			})
 		}
 		answer := kmsg.AlterConfigsResponseResource{ResourceType: resource.ResourceType, ResourceName: resource.ResourceName}
@@ -42,10 +44,8 @@ func (c *connection) incrementalAlterConfigs(_ *call, request *kmsg.IncrementalA
 	for _, resource := range request.Resources {
 		err := errOnlyTopics
 		if resource.ResourceType == kmsg.ConfigResourceTypeTopic {
-			err = c.alterTopic(ctx, resource.ResourceName, request.ValidateOnly, func(config *topic.Config) (err error) {
-				for _, setting := range resource.Configs {
-					err = cmp.Or(err, applyConfig(config, &setting))
-				}
+			err = c.alterTopic(ctx, resource.ResourceName, request.ValidateOnly, func(config *topic.Config) error {
+				err := applyIncrements(config, resource.Configs)
 				if config.Sync == topic.SyncDefault {
 					config.Sync = topic.SyncAlways // or the resolved interval beside it would be refused
 				}
@@ -59,15 +59,18 @@ func (c *connection) incrementalAlterConfigs(_ *call, request *kmsg.IncrementalA
 	return response
 }
 
-func applyConfig(config *topic.Config, setting *kmsg.IncrementalAlterConfigsRequestResourceConfig) error {
-	switch setting.Op {
-	case kmsg.IncrementalAlterConfigOpSet:
-		return setConfig(config, setting.Name, setting.Value)
-	case kmsg.IncrementalAlterConfigOpDelete:
-		return setConfig(config, setting.Name, nil)
-	default:
-		return fmt.Errorf("%w: %.80q can be set or deleted, but not appended to or subtracted from", fault.ErrInvalid, setting.Name)
+func applyIncrements(config *topic.Config, settings []kmsg.IncrementalAlterConfigsRequestResourceConfig) error {
+	changes := make([]kafkaconfig.Change, len(settings))
+	for i, setting := range settings {
+		switch changes[i].Name = setting.Name; setting.Op {
+		case kmsg.IncrementalAlterConfigOpSet:
+			changes[i].Value = setting.Value
+		case kmsg.IncrementalAlterConfigOpDelete:
+		default:
+			return fmt.Errorf("%w: %.80q can be set or deleted, but not appended to or subtracted from", fault.ErrInvalid, setting.Name)
+		}
 	}
+	return kafkaconfig.Apply(config, changes)
 }
 
 func (c *connection) alterTopic(ctx context.Context, name string, validateOnly bool, change func(*topic.Config) error) error {

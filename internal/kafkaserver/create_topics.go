@@ -45,22 +45,16 @@ func (c *connection) createTopic(ctx context.Context, t *kmsg.CreateTopicsReques
 		return refuse(kerr.InvalidReplicationFactor, fmt.Errorf("replica count is %d, and must be at least 1", t.ReplicationFactor))
 	}
 	config := topic.Config{Partitions: max(int(t.NumPartitions), 0), Replicas: max(int(t.ReplicationFactor), 0)}
+	var changes []kafkaconfig.Change
 	for _, setting := range t.Configs {
-		if err := setConfig(&config, setting.Name, setting.Value); err != nil {
-			return err
-		}
+		changes = append(changes, kafkaconfig.Change{Name: setting.Name, Value: setting.Value})
+	}
+	if err := kafkaconfig.Apply(&config, changes); err != nil {
+		return err
 	}
 	return c.cluster.CreateTopic(ctx, t.Topic, config, validateOnly)
 }
 
 func badPartitionCount(count int32, lowest int) error {
 	return refuse(kerr.InvalidPartitions, fmt.Errorf("partition count is %d, and must be from %d to %d", count, lowest, topic.MaxPartitions))
-}
-
-// setConfig takes null to mean the default.
-func setConfig(config *topic.Config, name string, value *string) error {
-	if value == nil {
-		return kafkaconfig.Reset(config, name)
-	}
-	return kafkaconfig.Set(config, name, *value)
 }
