@@ -46,6 +46,23 @@ func (c Codec) compress(dst, src []byte, magic int8) ([]byte, error) {
 	}
 }
 
+// CheckPortable refuses a batch of magic 2 that Furrow can expand and Java's
+// consumer cannot. Stored as it came, it would stop that consumer for good. The
+// batch must have passed [Batch.Validate].
+func (b Batch) CheckPortable() (err error) {
+	switch b.Codec() {
+	case Snappy:
+		err = checkPortableSnappy(b[HeaderBytes:])
+	case LZ4:
+		err = checkPortableLZ4(b[HeaderBytes:])
+	default:
+	}
+	if err != nil {
+		return fmt.Errorf("%w: Kafka's consumers could not read this %s batch: %w", fault.ErrInvalid, decompressors[b.Codec()].name, err)
+	}
+	return nil
+}
+
 // decompressor is the reading half of a codec. Both functions give up with
 // errOverLimit soon after the output passes limitBytes.
 type decompressor struct {

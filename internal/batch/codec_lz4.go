@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"io"
 	"slices"
 	"sync"
@@ -26,9 +27,12 @@ const (
 
 	lz4VersionMask     = 0xc0
 	lz4Version1        = 0x40
+	lz4Independent     = 0x20
 	lz4BlockChecksum   = 0x10
 	lz4ContentSize     = 0x08
 	lz4ContentChecksum = 0x04
+	lz4Reserved        = 0x02
+	lz4ReservedInSize  = 0x8f
 	lz4Dictionary      = 0x01
 	lz4StoredBit       = 1 << 31
 )
@@ -91,7 +95,7 @@ func eachLZ4Block(src []byte, visit func(block []byte, maxBytes int) error) erro
 		}
 		maxBytes := 0
 		if word&lz4StoredBit == 0 {
-			maxBytes = int(min(int64(1)<<(8+2*sizeCode), lz4MaxRatio*int64(size)))
+			maxBytes = int(min(int64(lz4MaxBlockBytes(src)), lz4MaxRatio*int64(size)))
 		}
 		if err := visit(src[at:at+size], maxBytes); err != nil {
 			return err
@@ -99,6 +103,31 @@ func eachLZ4Block(src []byte, visit func(block []byte, maxBytes int) error) erro
 		at += size
 	}
 	return io.ErrUnexpectedEOF
+}
+
+func lz4MaxBlockBytes(frame []byte) int { return 1 << (8 + 2*(frame[5]>>4)) }
+
+// checkPortableLZ4 has the rules of Kafka's Lz4BlockInputStream, which does not
+// look at the checksum of the whole content.
+func checkPortableLZ4(frame []byte) error {
+	err := eachLZ4Block(frame, func(block []byte, _ int) error {
+		if len(block) == 0 || len(block) > lz4MaxBlockBytes(frame) {
+			return fmt.Errorf("it has a block of %d bytes", len(block))
+		}
+		return nil
+	})
+	switch {
+	case err != nil:
+	case frame[4]&lz4Independent == 0:
+		err = errors.New("its blocks are linked")
+	case frame[4]&lz4Reserved != 0 || frame[5]&lz4ReservedInSize != 0:
+		err = errLZ4Header
+	case frame[4]&lz4BlockChecksum != 0:
+		_, err = io.Copy(io.Discard, lz4.NewReader(bytes.NewReader(frame)))
+	default:
+		_, err = lz4.ValidFrameHeader(frame)
+	}
+	return err
 }
 
 // appendLZ4Block expands a block, which may refer back as far as dst[start].

@@ -3,6 +3,7 @@ package batch
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"io"
 	"slices"
 
@@ -43,6 +44,13 @@ func eachSnappyBlock(src []byte, visit func(block []byte) error) error {
 			return err
 		}
 		src = src[end:]
+	}
+	return nil
+}
+
+func checkPortableSnappy(src []byte) error {
+	if len(src) >= len(xerialHeader) && bytes.HasPrefix(src, []byte(xerialMagic)) && int32(binary.BigEndian.Uint32(src[len(xerialMagic):])) < 1 {
+		return errors.New("its framing has a version below 1")
 	}
 	return nil
 }

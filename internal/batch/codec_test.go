@@ -83,6 +83,43 @@ func TestBombIsRefusedBeforeItsMemoryIsTaken(t *testing.T) {
 	}
 }
 
+func TestOnlyWhatJavaCanExpandIsPortable(t *testing.T) {
+	check := func(f framing) error {
+		b := append(make(Batch, HeaderBytes), f.data...)
+		b[atMagic] = 2
+		b[b.atFlags()] = byte(f.codec)
+		return b.CheckPortable()
+	}
+	good := framings(t, bytes.Repeat([]byte("some text, "), 20))
+	for name, f := range good {
+		require.NoError(t, check(f), name)
+	}
+	flip := func(name string, at int, bits byte) framing {
+		data := bytes.Clone(good[name].data)
+		data[(at+len(data))%len(data)] ^= bits
+		return framing{good[name].codec, data}
+	}
+	stored := func(sizeBytes int) framing {
+		data := binary.LittleEndian.AppendUint32(append([]byte(lz4Header), lz4HeaderCheck), uint32(sizeBytes)|lz4StoredBit)
+		return framing{LZ4, append(data, make([]byte, sizeBytes+4)...)}
+	}
+	require.NoError(t, check(stored(lz4BlockBytes)))
+	for reason, f := range map[string]framing{
+		"linked":           flip("lz4", 4, lz4Independent),
+		"bad frame header": flip("lz4", 5, 1),
+		"header checksum":  flip("lz4", 6, lz4HeaderCheck^lz4HeaderCheckMagic0),
+		"block checksum":   flip("lz4 with every option", -9, 1),
+		"of 0 bytes":       stored(0),
+		"of 65537 bytes":   stored(lz4BlockBytes + 1),
+		"version below 1":  flip("snappy", 11, 1),
+	} {
+		_, err := f.codec.expand(nil, f.data, MaxBytes)
+		require.NoError(t, err, reason)
+		require.ErrorIs(t, check(f), fault.ErrInvalid, reason)
+		require.ErrorContains(t, check(f), reason)
+	}
+}
+
 func FuzzExpand(f *testing.F) {
 	for _, framing := range framings(f, bytes.Repeat([]byte("some text, "), 20)) {
 		f.Add(uint8(framing.codec-Gzip), framing.data)

@@ -124,7 +124,10 @@ func (c *connection) validate(b batch.Batch, config *topic.Config) error {
 		}
 		defer c.expansions.Release(1)
 	}
-	return b.Validate(limitsOf(config))
+	if err := b.Validate(limitsOf(config)); err != nil {
+		return err
+	}
+	return b.CheckPortable()
 }
 
 func (c *connection) awaitExpansion() error { return c.expansions.Acquire(c.ctx, 1) }

@@ -292,3 +292,13 @@ func TestOldVersionsAreNotSentACodeThatTheyLack(t *testing.T) {
 		}
 	})
 }
+
+func TestBatchThatWouldStopJavasConsumerIsRefused(t *testing.T) {
+	inBubble(t, Policy{}, func(t *testing.T, b *broker) {
+		linked := wiretest.Batch(t, 2, batch.LZ4, "a")
+		linked[batch.HeaderBytes+4] &^= 0x20
+		linked.SetProducer(-1, -1, -1) // for its CRC
+		requireCode(t, kerr.InvalidRecord, produce(b.dial(), "orders", linked).ErrorCode)
+		require.Zero(t, b.partition("orders").End())
+	})
+}
