@@ -121,3 +121,29 @@ func TestARebalanceWaitsForAMemberAsLongAsItsSessionLasts(t *testing.T) {
 	require.NoError(t, err)
 	assert.GreaterOrEqual(t, <-patience, time.Hour)
 }
+
+func TestAJoinerStartsANewTopicWhereItWasAtTheJoin(t *testing.T) {
+	p := newPair(t, topic.Config{}, remote.Options{})
+	require.NoError(t, p.local.CreateTopic(t.Context(), "refunds", topic.Config{}))
+	refunds, err := p.local.NewProducer("refunds", furrow.ProducerOptions{})
+	require.NoError(t, err)
+	send := func(value string) {
+		_, err := refunds.Send(t.Context(), furrow.Message{Value: []byte(value)})
+		require.NoError(t, err)
+	}
+	// This member gives up its partition at each rebalance, and only when it polls.
+	options := billing()
+	options.Assignor = group.EvenRange()
+	holder, err := p.remote.JoinGroup(t.Context(), options)
+	require.NoError(t, err)
+	require.NoError(t, p.send(t, "a"))
+	next(t, holder)
+
+	send("before")
+	options.Topics, options.From = []string{"refunds"}, furrow.Latest()
+	joiner, err := p.remote.JoinGroup(t.Context(), options)
+	require.NoError(t, err)
+	send("after")
+	require.NoError(t, holder.Close())
+	assert.Equal(t, "after", string(next(t, joiner).Value))
+}

@@ -82,7 +82,9 @@ func (b *Backend) committed(ctx context.Context, name string) (map[group.Partiti
 func (m *member) startingOffsets(client *kgo.Client, partitions []group.Partition) (map[group.Partition]int64, error) {
 	ctx, cancel := m.backend.bound(m.ctx)
 	defer cancel()
-	offsets, fresh, err := m.backend.positions(ctx, m.subscription, partitions)
+	s := m.subscription
+	s.Start = m.startAsJoined
+	offsets, fresh, err := m.backend.positions(ctx, s, partitions)
 	if err != nil {
 		return nil, err
 	}
@@ -91,8 +93,9 @@ func (m *member) startingOffsets(client *kgo.Client, partitions []group.Partitio
 
 // storeStarts begins the topics that are new to the group before the join returns,
 // so that a start at the latest offset misses nothing that is sent afterwards. A
-// group that has members refuses this, and leaves it to the first assignment.
-func (b *Backend) storeStarts(ctx context.Context, s backend.Subscription) error {
+// group that has members refuses this. The starts are then returned, for the first
+// assignment to store.
+func (b *Backend) storeStarts(ctx context.Context, s backend.Subscription) (unstored map[group.Partition]int64, err error) {
 	ctx, cancel := b.bound(ctx)
 	defer cancel()
 	firsts := make([]group.Partition, len(s.Topics))
@@ -104,10 +107,25 @@ func (b *Backend) storeStarts(ctx context.Context, s backend.Subscription) error
 		err = b.retry(ctx, func() error { return b.commit(ctx, commitRequest(s.Group, fresh)) })
 	}
 	// An unknown topic may only be one that the coordinator has yet to hear of.
-	if errors.Is(err, fault.ErrFenced) || errors.Is(err, fault.ErrUnknownTopic) {
-		return nil
+	if !errors.Is(err, fault.ErrFenced) && !errors.Is(err, fault.ErrUnknownTopic) {
+		return nil, err
 	}
-	return err
+	unstored = map[group.Partition]int64{}
+	for _, o := range fresh {
+		unstored[group.Partition{Topic: o.Topic, Partition: o.Partition}] = o.Offset
+	}
+	return unstored, nil
+}
+
+// startAsJoined is the subscription's Start, as it was when the member joined.
+func (m *member) startAsJoined(ctx context.Context, p group.Partition) (int64, error) {
+	m.mu.Lock()
+	offset, found := m.unstored[p]
+	m.mu.Unlock()
+	if found {
+		return offset, nil
+	}
+	return m.subscription.Start(ctx, p)
 }
 
 // positions returns the group's offsets, with a start for each of partitions that

@@ -57,6 +57,7 @@ type member struct {
 	// topics has a new topic of a name only after the old one's leases are over.
 	topics    map[string]*watchedTopic
 	leases    map[group.Partition]*lease
+	unstored  map[group.Partition]int64 // see storeStarts
 	changes   backend.Changes
 	restart   map[group.Partition]bool // for the fetch loop
 	interrupt context.CancelFunc       // ends its poll
@@ -66,14 +67,15 @@ func (b *Backend) JoinGroup(ctx context.Context, s backend.Subscription) (backen
 	if err := b.checkJoin(ctx, s); err != nil {
 		return nil, inGroup(s.Group, err)
 	}
-	if err := b.storeStarts(ctx, s); err != nil {
+	unstored, err := b.storeStarts(ctx, s)
+	if err != nil {
 		return nil, inGroup(s.Group, err)
 	}
 	if s.MemberID == "" {
 		s.MemberID = "member-" + rand.Text()
 	}
 	m := &member{
-		backend: b, subscription: s, changed: make(chan struct{}, 1),
+		backend: b, subscription: s, unstored: unstored, changed: make(chan struct{}, 1),
 		topics: map[string]*watchedTopic{}, leases: map[group.Partition]*lease{}, restart: map[group.Partition]bool{},
 	}
 	m.ctx, m.fail = context.WithCancelCause(b.ctx)
@@ -170,6 +172,7 @@ func (m *member) follow(t *watchedTopic) {
 		}
 		m.mu.Lock()
 		m.topics[name] = t
+		maps.DeleteFunc(m.unstored, func(p group.Partition, _ int64) bool { return p.Topic == name })
 		m.mu.Unlock()
 	}
 }
