@@ -177,3 +177,25 @@ func TestLeaderEpochsAreCheckedAndReported(t *testing.T) {
 		}
 	})
 }
+
+func TestOffsetsThatCannotBeFetchedInTimeSendAClientToLookAgain(t *testing.T) {
+	onNode(t, Policy{}, func(t *testing.T, b *broker) {
+		defer slowSyncs(b, 2*commitTimeout)()
+		b.dial().Send(wiretest.Commit("billing", "", -1, "orders", 0))
+		synctest.Wait()
+		fetched := wiretest.Do[*kmsg.OffsetFetchResponse](b.dial(), &kmsg.OffsetFetchRequest{Version: 5, Group: "billing"})
+		requireCode(t, kerr.NotCoordinator, fetched.ErrorCode)
+	})
+}
+
+func TestControlRequestMayReachItsLimitAndNoFurther(t *testing.T) {
+	onNode(t, Policy{}, func(t *testing.T, b *broker) {
+		const framingBytes = 6 // three lengths, and the count of tagged fields
+		c, request := b.dial(), &kmsg.EnvelopeRequest{RequestData: make([]byte, 64<<10-framingBytes)}
+		require.Len(t, request.AppendTo(nil), 64<<10)
+		requireCode(t, nil, wiretest.Do[*kmsg.EnvelopeResponse](c, request).ErrorCode)
+		request.RequestData = append(request.RequestData, 0)
+		c.Send(request)
+		c.RequireClosed()
+	})
+}

@@ -105,7 +105,9 @@ func (c *connection) abort(cause error) {
 
 func (c *connection) logEnd(cause error) {
 	level := slog.LevelWarn
-	for _, ordinary := range []error{io.EOF, io.ErrClosedPipe, context.Canceled, errIdle, syscall.ECONNRESET, syscall.EPIPE} {
+	// Windows has numbers of its own for a connection that its client has dropped.
+	const wsaAborted, wsaReset = syscall.Errno(10053), syscall.Errno(10054)
+	for _, ordinary := range []error{io.EOF, io.ErrClosedPipe, context.Canceled, errIdle, syscall.ECONNRESET, syscall.EPIPE, wsaAborted, wsaReset} {
 		if errors.Is(cause, ordinary) {
 			level = slog.LevelDebug
 		}

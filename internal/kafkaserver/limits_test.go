@@ -238,3 +238,38 @@ func TestPartitionCountsOutOfRangeAreRefused(t *testing.T) {
 		require.Equal(t, []string{"orders"}, b.cluster.TopicNames())
 	})
 }
+
+func TestDefaultsAreTheStatedLimits(t *testing.T) {
+	inBubble(t, Policy{}, func(t *testing.T, b *broker) {
+		require.EqualValues(t, 512<<20, b.endpoint.policy.MaxInFlightBytes)
+		c, frame := b.dial(), resize(wiretest.Frame(&kmsg.ApiVersionsRequest{}, 0), 100<<20)
+		_, err := c.Write(frame)
+		require.NoError(t, err)
+		_, err = c.ReadFrame()
+		require.NoError(t, err)
+		_, err = c.Write(binary.BigEndian.AppendUint32(nil, 100<<20+1))
+		require.NoError(t, err)
+		c.RequireClosed()
+
+		began := time.Now()
+		for range 1024 {
+			c = b.dial()
+		}
+		requireServed(t, c)
+		b.dial().RequireClosed()
+		require.Zero(t, time.Since(began))
+		c.RequireClosed()
+		require.Equal(t, 10*time.Minute, time.Since(began))
+	})
+}
+
+func TestTaggedFieldsCountAsElements(t *testing.T) {
+	inBubble(t, Policy{}, func(t *testing.T, b *broker) {
+		c, request := b.dial(), &kmsg.MetadataRequest{Version: 9}
+		request.UnknownTags.Set(99, make([]byte, maxElements-1))
+		require.Len(t, wiretest.Do[*kmsg.MetadataResponse](c, request).Topics, 1)
+		request.UnknownTags.Set(99, make([]byte, maxElements))
+		c.Send(request)
+		c.RequireClosed()
+	})
+}

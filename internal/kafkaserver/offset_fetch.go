@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/furrow/furrow/group"
@@ -27,7 +28,10 @@ func (c *connection) offsetFetch(_ *call, request *kmsg.OffsetFetchRequest) kmsg
 		topics = c.visibleTopics(offsets)
 	}
 	response := kmsg.NewPtrOffsetFetchResponse()
-	response.ErrorCode = groupCodes.code(err)
+	// Java's consumer fails on COORDINATOR_NOT_AVAILABLE here, and only here.
+	if response.ErrorCode = groupCodes.code(err); response.ErrorCode == kerr.CoordinatorNotAvailable.Code {
+		response.ErrorCode = kerr.NotCoordinator.Code
+	}
 	answered := map[group.Partition]bool{}
 	for _, t := range topics {
 		// Version 1 has no code for the whole request, so each partition repeats it.

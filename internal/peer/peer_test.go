@@ -4,11 +4,13 @@ import (
 	"bytes"
 	"context"
 	"encoding/binary"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"os"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -169,4 +171,29 @@ func TestConnectionsPastTheLimitAreClosed(t *testing.T) {
 	}
 	_, _, err := Dial(t.Context(), transport, "", Hello{}, time.Minute)
 	require.ErrorIs(t, err, io.ErrClosedPipe)
+}
+
+func TestHelloMayReachItsLimitAndNoFurther(t *testing.T) {
+	transport := serve(t, func(c *Conn, _ Hello) { _ = c.Accept(Hello{}) })
+	empty, err := json.Marshal(Hello{})
+	require.NoError(t, err)
+	c, _, err := Dial(t.Context(), transport, "", Hello{Cluster: strings.Repeat("c", MaxHelloBytes-len(empty))}, time.Minute)
+	require.NoError(t, err)
+	c.Close()
+
+	// The refusal comes after the frame's header, with nothing more read.
+	socket, err := transport.Dial(t.Context(), "")
+	require.NoError(t, err)
+	frame := seal(append(BeginFrame(nil, kindHello), make([]byte, MaxHelloBytes+1)...))
+	_, err = socket.Write(append(binary.BigEndian.AppendUint16([]byte(magic), Version), frame[:FrameHeaderBytes]...))
+	require.NoError(t, err)
+	_, err = NewConn(socket, time.Minute).receiveHello()
+	require.ErrorIs(t, err, fault.ErrTooLarge)
+}
+
+func TestRefusalIsCutToAKibibyte(t *testing.T) {
+	for _, sizeBytes := range []int{1024, 1025} {
+		refusal := ParseRefusal(EncodeRefusal(errors.New(strings.Repeat("r", sizeBytes))))
+		require.EqualError(t, refusal, "refused: "+strings.Repeat("r", 1024))
+	}
 }
