@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -18,6 +19,13 @@ import (
 	"github.com/furrow/furrow/message"
 	"github.com/furrow/furrow/topic"
 )
+
+func openStore(t *testing.T) *store.Store {
+	s, err := store.Open("/data", store.Options{FS: simfs.New(simfs.Options{}), JournalBytes: 256 << 10})
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, s.Close()) })
+	return s
+}
 
 // skipTerms leaves a stopped leader's state as that many idle starts would. Real
 // ones each write the whole list, and would take seconds.
@@ -51,13 +59,7 @@ func TestAFollowerPastTheLimitOfMissedStartsMustAcceptLoss(t *testing.T) {
 		t.Run(fmt.Sprint(missed), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				var network simnet.Network
-				open := func() *store.Store {
-					s, err := store.Open("/data", store.Options{FS: simfs.New(simfs.Options{}), JournalBytes: 256 << 10})
-					require.NoError(t, err)
-					t.Cleanup(func() { require.NoError(t, s.Close()) })
-					return s
-				}
-				original, copied, a, b := open(), open(), network.Start("a"), network.Start("b")
+				original, copied, a, b := openStore(t), openStore(t), network.Start("a"), network.Start("b")
 				lead := func() *Leader {
 					leader, err := Lead(original, LeaderOptions{Name: "a", Address: "a:1", Transport: a})
 					require.NoError(t, err)
@@ -92,4 +94,22 @@ func TestAFollowerPastTheLimitOfMissedStartsMustAcceptLoss(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAFollowersNameHasUpTo255Bytes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var network simnet.Network
+		leader, err := Lead(openStore(t), LeaderOptions{Address: "a:1", Transport: network.Start("a")})
+		require.NoError(t, err)
+		defer leader.Close()
+		copied, options := openStore(t), FollowerOptions{Name: strings.Repeat("n", 256), LeaderAddress: "a:1", Transport: network.Start("b")}
+		_, err = Follow(copied, options)
+		require.ErrorIs(t, err, fault.ErrInvalid)
+
+		options.Name = options.Name[1:]
+		follower, err := Follow(copied, options)
+		require.NoError(t, err)
+		defer follower.Close()
+		require.NoError(t, follower.WaitCaughtUp(t.Context()))
+	})
 }
