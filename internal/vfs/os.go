@@ -30,7 +30,7 @@ func (osFS) Open(name string, mode Mode) (File, error) {
 		Create:  os.O_RDWR | os.O_CREATE,
 		Replace: os.O_RDWR | os.O_CREATE | os.O_TRUNC,
 	}
-	file, err := os.OpenFile(name, flags[mode], filePermissions)
+	file, err := openFile(name, flags[mode])
 	if err != nil {
 		return nil, markFull(err)
 	}
@@ -41,7 +41,7 @@ func (osFS) Mkdir(name string) error { return markFull(os.Mkdir(name, dirPermiss
 
 func (osFS) Remove(name string) error { return markFull(os.Remove(name)) }
 
-func (osFS) Rename(oldName, newName string) error { return markFull(os.Rename(oldName, newName)) }
+func (osFS) Rename(oldName, newName string) error { return markFull(rename(oldName, newName)) }
 
 func (osFS) List(dir string) ([]Entry, error) {
 	found, err := os.ReadDir(dir)

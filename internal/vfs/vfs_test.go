@@ -145,6 +145,26 @@ func TestRemoveAllSparesTheTargetOfALink(t *testing.T) {
 	assert.FileExists(t, filepath.Join(elsewhere, "f"))
 }
 
+func TestAReaderKeepsNoFileFromChanging(t *testing.T) {
+	for name, change := range map[string]func(path string) error{
+		"remove":  vfs.OS.Remove,
+		"rename":  func(path string) error { return vfs.OS.Rename(path, path+".aside") },
+		"replace": func(path string) error { return vfs.ReplaceFile(vfs.OS, path, []byte("new")) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			path, data := filepath.Join(t.TempDir(), "f"), make([]byte, 3)
+			require.NoError(t, vfs.WriteFile(vfs.OS, path, []byte("old")))
+			reader, err := vfs.OS.Open(path, vfs.Read)
+			require.NoError(t, err)
+			defer reader.Close()
+			require.NoError(t, change(path))
+			_, err = reader.ReadAt(data, 0)
+			require.NoError(t, err)
+			assert.Equal(t, "old", string(data))
+		})
+	}
+}
+
 func TestNoSpaceIsErrFull(t *testing.T) {
 	if runtime.GOOS != "linux" {
 		t.Skip("needs /dev/full")
