@@ -47,11 +47,7 @@ func orDefault(count int) int {
 
 // newSettings checks config, and spells it for the broker.
 func (b *Backend) newSettings(ctx context.Context, config topic.Config) (map[string]*string, error) {
-	check := config
-	if check.Replicas == 0 {
-		check.Replicas = max(check.MinInSync, 0) // the broker knows the real count
-	}
-	if _, err := topicconfig.Resolve(check); err != nil {
+	if err := config.Validate(); err != nil {
 		return nil, err
 	}
 	// These two hold anyway, and Kafka lacks their names.

@@ -84,12 +84,6 @@ func Describe(c topic.Config) []Entry {
 	return entries
 }
 
-// Known reports whether [Set] takes name.
-func Known(name string) bool {
-	_, err := find(&topic.Config{}, name)
-	return err == nil
-}
-
 // Set changes one setting of c. Its error matches [fault.ErrInvalid]. Ranges
 // and combinations are left to [topic.Config.Resolve].
 func Set(c *topic.Config, name, value string) error {

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/furrow/furrow/internal/topicconfig"
 	"github.com/furrow/furrow/message"
 	"github.com/furrow/furrow/topic"
 )
@@ -187,8 +186,7 @@ func format(value *message.Format) field {
 
 func partitioner(value *string) field {
 	return bind(value, strings.ToLower, func(name string) (string, error) {
-		_, err := topicconfig.Resolve(topic.Config{Partitioner: name})
-		if err != nil {
+		if (topic.Config{Partitioner: name}).Validate() != nil {
 			return "", errors.New("want hash, integer, round-robin, random or sticky")
 		}
 		return name, nil

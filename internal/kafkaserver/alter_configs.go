@@ -19,17 +19,14 @@ func (c *connection) alterConfigs(_ *call, request *kmsg.AlterConfigsRequest) km
 	defer cancel()
 	response := kmsg.NewPtrAlterConfigsResponse()
 	for _, resource := range request.Resources {
-		err := errOnlyTopics
-		if resource.ResourceType == kmsg.ConfigResourceTypeTopic {
-			err = c.alterTopic(ctx, resource.ResourceName, request.ValidateOnly, func(config *topic.Config) error {
-				*config = topic.Config{Partitions: config.Partitions, Replicas: config.Replicas}
-				var changes []kafkaconfig.Change
-				for _, setting := range resource.Configs {
-					changes = append(changes, kafkaconfig.Change{Name: setting.Name, Value: setting.Value})
-				}
-				return kafkaconfig.Apply(config, changes)
-			})
-		}
+		err := c.alterResource(ctx, resource.ResourceType, resource.ResourceName, request.ValidateOnly, func(config *topic.Config) error {
+			*config = topic.Config{Partitions: config.Partitions, Replicas: config.Replicas}
+			var changes []kafkaconfig.Change
+			for _, setting := range resource.Configs {
+				changes = append(changes, kafkaconfig.Change{Name: setting.Name, Value: setting.Value})
+			}
+			return kafkaconfig.Apply(config, changes)
+		})
 		answer := kmsg.AlterConfigsResponseResource{ResourceType: resource.ResourceType, ResourceName: resource.ResourceName}
 		answer.ErrorCode, answer.ErrorMessage = adminCodes.explain(err)
 		response.Resources = append(response.Resources, answer)
@@ -42,16 +39,13 @@ func (c *connection) incrementalAlterConfigs(_ *call, request *kmsg.IncrementalA
 	defer cancel()
 	response := kmsg.NewPtrIncrementalAlterConfigsResponse()
 	for _, resource := range request.Resources {
-		err := errOnlyTopics
-		if resource.ResourceType == kmsg.ConfigResourceTypeTopic {
-			err = c.alterTopic(ctx, resource.ResourceName, request.ValidateOnly, func(config *topic.Config) error {
-				err := applyIncrements(config, resource.Configs)
-				if config.Sync == topic.SyncDefault {
-					config.Sync = topic.SyncAlways // or the resolved interval beside it would be refused
-				}
-				return err
-			})
-		}
+		err := c.alterResource(ctx, resource.ResourceType, resource.ResourceName, request.ValidateOnly, func(config *topic.Config) error {
+			err := applyIncrements(config, resource.Configs)
+			if config.Sync == topic.SyncDefault {
+				config.Sync = topic.SyncAlways // or the resolved interval beside it would be refused
+			}
+			return err
+		})
 		answer := kmsg.IncrementalAlterConfigsResponseResource{ResourceType: resource.ResourceType, ResourceName: resource.ResourceName}
 		answer.ErrorCode, answer.ErrorMessage = adminCodes.explain(err)
 		response.Resources = append(response.Resources, answer)
@@ -71,6 +65,13 @@ func applyIncrements(config *topic.Config, settings []kmsg.IncrementalAlterConfi
 		}
 	}
 	return kafkaconfig.Apply(config, changes)
+}
+
+func (c *connection) alterResource(ctx context.Context, kind kmsg.ConfigResourceType, name string, validateOnly bool, change func(*topic.Config) error) error {
+	if kind != kmsg.ConfigResourceTypeTopic {
+		return errOnlyTopics
+	}
+	return c.alterTopic(ctx, name, validateOnly, change)
 }
 
 func (c *connection) alterTopic(ctx context.Context, name string, validateOnly bool, change func(*topic.Config) error) error {
