@@ -110,7 +110,7 @@ func (p *Partition) open(config *replica.Config, managed bool) (err error) {
 		return err
 	}
 	nowMillis := time.Now().UnixMilli()
-	if err := cmp.Or(p.Err(), p.Expose(crashed, nowMillis)); err != nil {
+	if err := cmp.Or(p.Err(), p.Expose(replica.Beyond{Scan: crashed}, nowMillis)); err != nil {
 		return err
 	}
 	asides, err := p.Finish(crashed, nowMillis)

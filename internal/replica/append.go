@@ -241,10 +241,11 @@ func (p *Partition) appendDirect(a *Append, nowMillis int64) bool {
 	}
 	config := p.Config()
 	p.markChanged()
-	if _, rolled := log.Prepare(config.Limits, len(a.data), a.Next, nowMillis); rolled {
+	at, rolled := log.Prepare(config.Limits, len(a.data), a.Next, nowMillis)
+	if rolled {
 		p.committer.host.Checkpoint() // bounds what a recovery has to scan
 	}
-	if err := log.Active().Write(a.data, nowMillis); err != nil {
+	if err := p.writeDirect(a, at, nowMillis); err != nil {
 		p.fail(err)
 		a.fail(err)
 		return true

@@ -7,6 +7,7 @@ import (
 
 	"github.com/furrow/furrow/fault"
 	"github.com/furrow/furrow/internal/journal"
+	"github.com/furrow/furrow/internal/spool"
 )
 
 // Committer gathers the appends that wait for a sync into rounds, one sync
@@ -18,6 +19,7 @@ type Committer struct {
 	// alone says that there is one partition and no journal: it syncs its own file.
 	alone    bool
 	journal  *journal.Journal
+	spools   *spool.Pool
 	counters counters
 	requests sync.Pool
 	failure  atomic.Pointer[error] // the last frame's sync has failed, so far
@@ -61,7 +63,9 @@ func NewCommitter(host Host) *Committer {
 }
 
 // SetJournal must come before any append.
-func (c *Committer) SetJournal(j *journal.Journal) { c.journal = j }
+func (c *Committer) SetJournal(j *journal.Journal, spools *spool.Pool) {
+	c.journal, c.spools = j, spools
+}
 
 // Failure returns why the journal takes no appends for now.
 func (c *Committer) Failure() error { return load(&c.failure) }

@@ -94,6 +94,7 @@ type Partition struct {
 	held       bool
 	inSync     int
 	unwritable error // damage to the last segment
+	spooling   spooling
 
 	// The journal's frames in (savedSequence, state.sequence] may hold entries
 	// that are in no segment's file yet.
@@ -175,6 +176,11 @@ func (p *Partition) scanned() bool { return p.Config().Relaxed || p.committer.al
 func (p *Partition) Close(cause error) {
 	p.mu.Lock()
 	p.gone.Store(&cause)
+	// A power cut may yet undo a delete. If this fails the spool stays on loan.
+	if p.spill() == nil {
+		p.returnSpool()
+	}
+	p.spooling = spooling{}
 	p.mu.Unlock()
 	p.log().Close()
 	p.watch.notify()

@@ -10,6 +10,7 @@ import (
 	"github.com/furrow/furrow/internal/journal"
 	"github.com/furrow/furrow/internal/segfile"
 	"github.com/furrow/furrow/internal/seglog"
+	"github.com/furrow/furrow/internal/spool"
 )
 
 // Setup is what a partition is made from.
@@ -115,17 +116,29 @@ func (p *Partition) catchUp(limit, nowMillis int64) error {
 	return p.name(p.log().CatchUp(limit, nowMillis, func(b batch.Batch) { p.observe(b, nowMillis) }))
 }
 
-// Expose takes in what was appended past the journal, if scan is set, and shows
-// readers the log.
-func (p *Partition) Expose(scan bool, nowMillis int64) error {
+// Beyond says where to look for what was appended past the journal.
+type Beyond struct {
+	Scan bool // the files
+	// Runs are the partition's spools, read before the scan so that a live
+	// writer's bytes are met in one or the other.
+	Runs []spool.Run
+	// AnyEpoch is for a repair, which may have had to raise the epoch.
+	AnyEpoch bool
+}
+
+// Expose takes in what lies beyond the journal, and shows readers the log.
+func (p *Partition) Expose(beyond Beyond, nowMillis int64) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.Err() != nil {
 		return nil
 	}
-	if scan && p.state.direct {
+	if beyond.Scan && p.state.direct {
 		if err := p.catchUp(math.MaxInt64, nowMillis); err != nil {
 			return err
+		}
+		for _, run := range beyond.Runs {
+			p.unspool(run, beyond.AnyEpoch, nowMillis)
 		}
 	}
 	log := p.log()

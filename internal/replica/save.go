@@ -52,6 +52,9 @@ func (p *Partition) saveWith(s Snapshot, save func() error) (err error) {
 		return p.name(err)
 	}
 	p.failure.CompareAndSwap(s.failure, nil)
+	p.mu.Lock()
+	p.returnSpool()
+	p.mu.Unlock()
 	for old := p.savedSequence.Load(); old < s.sequence; old = p.savedSequence.Load() {
 		p.savedSequence.CompareAndSwap(old, s.sequence)
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/furrow/furrow/internal/batch"
 	"github.com/furrow/furrow/internal/segfile"
 	"github.com/furrow/furrow/internal/seglog"
+	"github.com/furrow/furrow/internal/spool"
 )
 
 // BackupPoint must be called within the committer's Exclusive. A copy made from
@@ -52,11 +53,11 @@ func Rebuild(ctx context.Context, dir *segfile.Dir, mark []byte) ([]seglog.Loss,
 
 // Distrust has Expose look beyond the journal whatever the sync mode, because
 // the record of how far the files had been synced is lost.
-func (p *Partition) Distrust(nowMillis int64) error {
+func (p *Partition) Distrust(runs []spool.Run, nowMillis int64) error {
 	p.mu.Lock()
 	if p.Err() == nil {
 		p.state.direct = true
 	}
 	p.mu.Unlock()
-	return p.Expose(true, nowMillis)
+	return p.Expose(Beyond{Scan: true, Runs: runs, AnyEpoch: true}, nowMillis)
 }

@@ -71,7 +71,7 @@ func (s *Segment) Assume(sizeBytes, next, nowMillis int64, data []byte) {
 		data = make([]byte, sizeBytes-s.meta.SizeBytes) // the tail is in no file, and must stay
 	}
 	if data != nil {
-		s.tail.add(s.meta.SizeBytes, data)
+		s.tail.add(s.meta.SizeBytes, data, 0)
 	} else if sizeBytes > s.meta.SizeBytes {
 		s.tail = tail{}
 	}

@@ -66,12 +66,14 @@ type Segment struct {
 	retired atomic.Bool
 	linked  atomic.Bool // the file's name is durable
 
-	ioMu   sync.Mutex // held to change the file other than by a plain append
-	loadMu sync.Mutex // held to load, extend or save the index
+	ioMu    sync.Mutex // held to change the file other than by a plain append
+	spillMu sync.Mutex // held to write a held tail; taken after ioMu
+	loadMu  sync.Mutex // held to load, extend or save the index
 
 	mu          sync.Mutex // guards all below
 	meta        Meta
 	tail        tail
+	held        bool   // the tail is a spool's, not the journal's
 	index       *index // nil when not in memory
 	exists      bool   // the file has been made
 	syncedBytes int64
@@ -136,10 +138,13 @@ func (s *Segment) TailBytes() int64 {
 	return s.tail.sizeBytes
 }
 
-// WrittenBytes returns how many bytes only the file holds.
+// WrittenBytes returns how many bytes the journal does not keep.
 func (s *Segment) WrittenBytes() int64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.held {
+		return s.meta.SizeBytes
+	}
 	return s.meta.SizeBytes - s.tail.sizeBytes
 }
 

@@ -17,7 +17,8 @@ type chunk struct {
 	data     []byte
 }
 
-func (t *tail) add(position int64, data []byte) {
+// add copies data. A chunk that it makes has at least roomBytes.
+func (t *tail) add(position int64, data []byte, roomBytes int) {
 	t.sizeBytes += int64(len(data))
 	if len(t.chunks) > 0 {
 		last := &t.chunks[len(t.chunks)-1]
@@ -26,7 +27,7 @@ func (t *tail) add(position int64, data []byte) {
 		position, data = position+int64(n), data[n:]
 	}
 	if len(data) > 0 {
-		room := max(len(data), int(min(t.sizeBytes, maxChunkBytes)))
+		room := max(len(data), roomBytes, int(min(t.sizeBytes, maxChunkBytes)))
 		t.chunks = append(t.chunks, chunk{position, append(make([]byte, 0, room), data...)})
 	}
 }

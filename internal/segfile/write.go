@@ -34,7 +34,8 @@ type excess struct {
 func (s *Segment) Stage(data []byte, gaps bool, nowMillis int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.tail.add(s.meta.SizeBytes, data)
+	s.held = false
+	s.tail.add(s.meta.SizeBytes, data, 0)
 	s.account(data, gaps, nowMillis)
 }
 
@@ -141,6 +142,9 @@ func (s *Segment) Sync(sizeBytes int64) error {
 }
 
 func (s *Segment) sync(sizeBytes int64) error {
+	if err := s.spill(); err != nil {
+		return err
+	}
 	s.mu.Lock()
 	fileBytes := s.meta.SizeBytes - s.tail.sizeBytes
 	syncedBytes, extra, doubted := s.syncedBytes, s.excess, s.doubted

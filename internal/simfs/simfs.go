@@ -53,6 +53,7 @@ type Stats struct {
 	DirSyncs      int64
 	OpenFiles     int
 	PeakOpenFiles int
+	Mappings      int
 	UsedBytes     int64 // includes removed files that are still open
 	PeakUsedBytes int64
 }

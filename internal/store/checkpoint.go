@@ -122,6 +122,7 @@ func (s *Store) checkpoint(final bool) (unsaved, err error) {
 		s.endTurn(err)
 		return unsaved, fmt.Errorf("write the checkpoint: %w", err)
 	}
+	s.report("remove spools", s.spools.Tidy(unsaved == nil && len(catalogue.damage()) == 0))
 	s.begun.Store(!final)
 	s.checkpoints.Add(1)
 	if s.journal.Due() {

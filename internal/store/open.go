@@ -212,6 +212,14 @@ func (s *Store) SetManaged(managed bool) error {
 			return s.space.withReserve(func() error { return writeIdentity(s.fs, s.dir, s.id, managed) })
 		}
 		if managed {
+			// A managed store's recovery passes over the spools.
+			s.spools.Suspend(true)
+			defer s.spools.Suspend(false)
+			if s.spools.Lent() {
+				if err := s.Checkpoint(); err != nil {
+					return err
+				}
+			}
 			if err := write(); err != nil {
 				return err
 			}

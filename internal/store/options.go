@@ -17,7 +17,9 @@ const (
 	DefaultJournalBytes = 64 << 20
 	MinJournalBytes     = 2 << 10
 	MaxJournalBytes     = 1 << 30
-	MinQuotaBytes       = 256 << 10
+	// The spools together take this share of the journal's size, on top of it.
+	journalPerSpools = 32
+	MinQuotaBytes    = 256 << 10
 )
 
 // Options are a store's settings. A zero field means its default.

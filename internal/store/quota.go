@@ -182,7 +182,7 @@ func (s *Store) countFiles() error {
 func (s *Store) usage(dir string) (total int64, err error) {
 	if dir == journalPath(s.dir) {
 		total, err = vfs.Usage(s.fs, dir)
-		return max(total, s.options.JournalBytes+s.space.wantedBytes()) + s.space.checkpointBytes.Load()*2, err
+		return max(total, s.options.JournalBytes+s.spools.LimitBytes()+s.space.wantedBytes()) + s.space.checkpointBytes.Load()*2, err
 	}
 	entries, err := s.fs.List(dir)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {

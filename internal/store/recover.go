@@ -9,7 +9,9 @@ import (
 
 	"github.com/furrow/furrow/fault"
 	"github.com/furrow/furrow/internal/journal"
+	"github.com/furrow/furrow/internal/replica"
 	"github.com/furrow/furrow/internal/segfile"
+	"github.com/furrow/furrow/internal/spool"
 	"github.com/furrow/furrow/internal/vfs"
 )
 
@@ -52,6 +54,13 @@ type loaded struct {
 	catalogue  *catalogue
 	replay     *journal.Replay
 	recovery   Recovery
+	spools     map[spooler][]spool.Run
+}
+
+// spooler is a partition, as a spool names it.
+type spooler struct {
+	key   int64
+	index int
 }
 
 // load reads the catalogue and the logs, and lays the journal over them.
@@ -86,13 +95,34 @@ func (l *loaded) advance(live bool) error {
 	if err != nil {
 		return err
 	}
+	if err := l.readSpools(); err != nil {
+		return err
+	}
 	nowMillis := time.Now().UnixMilli()
 	for p := range l.catalogue.partitions {
-		if err := p.Expose(!l.checkpoint.clean, nowMillis); err != nil {
+		beyond := replica.Beyond{Scan: !l.checkpoint.clean, Runs: l.spoolsOf(p), AnyEpoch: l.replay.Salvage != nil}
+		if err := p.Expose(beyond, nowMillis); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (l *loaded) readSpools() error {
+	if l.checkpoint.clean {
+		return nil
+	}
+	runs, err := spool.Read(l.replay.FS, l.replay.Dir)
+	l.spools = make(map[spooler][]spool.Run)
+	for _, run := range runs {
+		owner := spooler{run.Topic, run.Partition}
+		l.spools[owner] = append(l.spools[owner], run)
+	}
+	return err
+}
+
+func (l *loaded) spoolsOf(p *replica.Partition) []spool.Run {
+	return l.spools[spooler{p.Key(), p.Index()}]
 }
 
 func (r *Recovery) addDamage(damage *fault.CorruptError) {
@@ -155,7 +185,7 @@ func (s *Store) recover(r *repair) error {
 	sequence := max(c.sequence, l.replay.LastSequence)
 	for p := range l.catalogue.partitions {
 		if c.incomplete || r != nil && r.distrust {
-			if err := p.Distrust(nowMillis); err != nil {
+			if err := p.Distrust(l.spoolsOf(p), nowMillis); err != nil {
 				return err
 			}
 		}
@@ -170,7 +200,10 @@ func (s *Store) recover(r *repair) error {
 		sequence = max(sequence, last)
 	}
 	s.journal = journal.New(s.fs, journalPath(s.dir), s.options.JournalBytes/2, laps, sequence)
-	s.committer.SetJournal(s.journal)
+	if s.spools, err = spool.NewPool(s.fs, journalPath(s.dir), s.options.JournalBytes/journalPerSpools); err != nil {
+		return err
+	}
+	s.committer.SetJournal(s.journal, s.spools)
 	if torn := l.replay.Torn; len(torn) > 0 {
 		path := journalPath(s.dir, fmt.Sprintf("%d.%d%s", sequence+1, nowMillis, segfile.AsideSuffix))
 		// These bytes were never acknowledged, so a full disk need not keep them.

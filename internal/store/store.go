@@ -26,6 +26,7 @@ import (
 	"github.com/furrow/furrow/internal/journal"
 	"github.com/furrow/furrow/internal/replica"
 	"github.com/furrow/furrow/internal/segfile"
+	"github.com/furrow/furrow/internal/spool"
 	"github.com/furrow/furrow/internal/vfs"
 )
 
@@ -40,6 +41,7 @@ type Store struct {
 	files     *filecache.Cache
 	indexes   segfile.IndexCache
 	journal   *journal.Journal // nil if read-only
+	spools    *spool.Pool      // likewise
 	committer *replica.Committer
 	recovery  Recovery
 	space     space
@@ -154,7 +156,7 @@ func (s *Store) release() error {
 	if s.committer.Release(); s.journal != nil {
 		errs = append(errs, s.journal.Close())
 	}
-	errs = append(errs, s.files.Close())
+	errs = append(errs, s.spools.Close(), s.files.Close())
 	for _, lock := range s.locks {
 		errs = append(errs, lock.Close())
 	}

@@ -25,6 +25,22 @@ type FS interface {
 	// Lock locks the named file until the result is closed or the process
 	// ends. A lock that another holder prevents is fault.ErrLocked.
 	Lock(name string, mode LockMode) (io.Closer, error)
+	// Map makes a file of sizeBytes zeros, or replaces one, and maps it into
+	// memory. Where that cannot be done it returns errors.ErrUnsupported.
+	Map(name string, sizeBytes int) (Mapping, error)
+}
+
+// SealBytes is the size of the word that a mapped file starts with.
+const SealBytes = 8
+
+// Mapping writes to a file without a system call, and holds no descriptor. It is
+// for one goroutine at a time. As with an unsynced write, readers of the file see
+// the bytes, which outlive the process but may not outlive a power cut.
+type Mapping interface {
+	// Put stores data at position, and then the whole of seal at 0. After an
+	// error the seal is as it was.
+	Put(data []byte, position int, seal [SealBytes]byte) error
+	io.Closer
 }
 
 // File is an open file. It is safe for concurrent use.

@@ -1,0 +1,93 @@
+package replica
+
+import (
+	"github.com/furrow/furrow/internal/batch"
+	"github.com/furrow/furrow/internal/segfile"
+	"github.com/furrow/furrow/internal/seglog"
+	"github.com/furrow/furrow/internal/spool"
+)
+
+// spooling is the spool that a partition has on loan, and the segment that its
+// bytes belong to. The partition's mu guards it.
+type spooling struct {
+	spool   *spool.Spool
+	segment *segfile.Segment
+}
+
+// writeDirect hands a prepared append to the operating system, with mu held.
+func (p *Partition) writeDirect(a *Append, at seglog.Place, nowMillis int64) error {
+	active, pool := p.log().Active(), p.committer.spools
+	// A promise of a sync needs its room in the segment at once. And a replica may
+	// be cut within an epoch, which an old spool could undo.
+	suits := pool.Suits(len(a.data)) && p.Config().SyncInterval == 0 && !p.managed && !a.Copy
+	place := spool.Place{Topic: p.key, Partition: p.Index(), Epoch: a.Epoch, Base: at.Base, Position: at.Position}
+	s := &p.spooling
+	if !suits || s.segment != active || !s.spool.Continues(place, len(a.data)) {
+		if err := p.spill(); err != nil {
+			return err
+		}
+		if suits && s.spool == nil {
+			s.spool = pool.Take()
+		}
+		suits = suits && s.spool != nil && active.CanHold() && s.spool.Restart(place) == nil
+	}
+	if suits && s.spool.Append(a.data) == nil {
+		s.segment = active
+		active.Hold(a.data, pool.SpoolBytes(), nowMillis)
+		return nil
+	}
+	if err := p.spill(); err != nil {
+		return err
+	}
+	return active.Write(a.data, nowMillis)
+}
+
+// spill moves what only the spool keeps to its segment's file, with mu held.
+func (p *Partition) spill() error {
+	if segment := p.spooling.segment; segment != nil {
+		if err := segment.Spill(); err != nil && !segment.Retired() {
+			return err
+		}
+		p.spooling.segment = nil
+	}
+	return nil
+}
+
+// returnSpool ends the loan, unless the spool is still needed. It is called
+// with mu held.
+func (p *Partition) returnSpool() {
+	if s := p.spooling; s.spool != nil && (s.segment == nil || !s.segment.Holds() || s.segment.Retired()) {
+		p.committer.spools.Return(s.spool)
+		p.spooling = spooling{}
+	}
+}
+
+// unspool takes in whatever part of a run follows on from the log's end, with mu
+// held. A run of another epoch may hold what has been cut since.
+func (p *Partition) unspool(run spool.Run, anyEpoch bool, nowMillis int64) {
+	log := p.log()
+	if p.managed || !anyEpoch && run.Epoch != p.state.epochs.last() {
+		return
+	}
+	for data, position := run.Data, run.Position; len(data) > 0; {
+		b, rest, err := batch.Split(data)
+		if err != nil || b.Check() != nil {
+			return
+		}
+		if b.LastOffset() >= log.End() {
+			if first, err := b.FirstOffset(); err != nil || first != log.End() {
+				return
+			}
+			if position == 0 && run.Base == log.End() {
+				log.RollAt(run.Base)
+			}
+			if _, sizeBytes, _ := log.Active().End(); log.Active().Base() != run.Base || sizeBytes != position {
+				return
+			}
+			log.Active().Stage(b, false, nowMillis)
+			p.observe(b, nowMillis)
+			p.markChanged()
+		}
+		data, position = rest, position+int64(len(b))
+	}
+}

@@ -1,0 +1,58 @@
+//go:build linux || darwin
+
+package vfs
+
+import (
+	"encoding/binary"
+	"errors"
+	"io/fs"
+	"os"
+	"runtime/debug"
+	"sync/atomic"
+	"syscall"
+	"unsafe"
+)
+
+func (osFS) Map(name string, sizeBytes int) (Mapping, error) {
+	file, err := os.OpenFile(name, os.O_RDWR|os.O_CREATE|os.O_TRUNC, filePermissions)
+	if err != nil {
+		return nil, markFull(err)
+	}
+	defer file.Close() // the mapping outlives it
+	// Writing zeros takes the disk space now, while a lack of it is still an error.
+	if _, err := file.Write(make([]byte, sizeBytes)); err != nil {
+		return nil, markFull(err)
+	}
+	memory, err := syscall.Mmap(int(file.Fd()), 0, sizeBytes, syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_SHARED)
+	if err != nil {
+		return nil, &fs.PathError{Op: "map", Path: name, Err: err}
+	}
+	return &osMapping{name: name, memory: memory}, nil
+}
+
+type osMapping struct {
+	name   string
+	memory []byte
+}
+
+var errFault = errors.New("the file was cut, or the disk is full or has failed")
+
+// Put turns SIGBUS into an error. It comes if another program cuts the file, or
+// if a file system that copies on write has no room for a page.
+func (m *osMapping) Put(data []byte, position int, seal [SealBytes]byte) (err error) {
+	panicked := debug.SetPanicOnFault(true)
+	defer func() {
+		if debug.SetPanicOnFault(panicked); recover() != nil {
+			err = &fs.PathError{Op: "write", Path: m.name, Err: errFault}
+		}
+	}()
+	copy(m.memory[position:position+len(data)], data)
+	(*atomic.Uint64)(unsafe.Pointer(&m.memory[0])).Store(binary.NativeEndian.Uint64(seal[:]))
+	return nil
+}
+
+func (m *osMapping) Close() error {
+	memory := m.memory
+	m.memory = nil
+	return syscall.Munmap(memory)
+}
