@@ -15,6 +15,12 @@ type Snapshot struct {
 	failure *error
 }
 
+// Frugal returns s for a Save that must leave the disk's reserve alone.
+func (s Snapshot) Frugal() Snapshot {
+	s.log.Frugal = true
+	return s
+}
+
 // Snapshot must be called within the committer's Exclusive. It does no I/O.
 func (p *Partition) Snapshot() Snapshot {
 	p.mu.Lock()

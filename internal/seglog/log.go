@@ -73,6 +73,15 @@ func (l *Log) SizeBytes() (total, held int64) {
 	return total, held
 }
 
+// UnsavedBytes returns how much a Save would add to the files.
+func (l *Log) UnsavedBytes() (sizeBytes int64) {
+	list := l.Segments()
+	for _, s := range list[find(list, max(l.Start(), l.syncedBase.Load())):] {
+		sizeBytes += s.TailBytes()
+	}
+	return sizeBytes
+}
+
 // Close gives back the log's descriptors and saves nothing.
 func (l *Log) Close() {
 	l.saveMu.Lock()

@@ -1,6 +1,7 @@
 package seglog
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/furrow/furrow/fault"
@@ -14,6 +15,9 @@ type Snapshot struct {
 	segment *segfile.Segment
 	meta    segfile.Meta
 	owner   []byte
+	// Frugal makes a save write no tail once the disk is cramped, even if that
+	// happens while it runs.
+	Frugal bool
 }
 
 // Snapshot captures the present end. It is the appender's call, and does no I/O.
@@ -50,7 +54,16 @@ func (l *Log) DeleteBefore(offset int64, snapshot Snapshot) error {
 	return l.save(snapshot, max(offset, l.Start()), ToManifest)
 }
 
+var errCramped = fmt.Errorf("%w: the room that is left on the disk is the reserve's", fault.ErrFull)
+
 func (l *Log) save(snapshot Snapshot, start int64, to Durability) error {
+	frugal := snapshot.Frugal
+	sync := func(s *segfile.Segment, sizeBytes int64) error {
+		if frugal && s.TailBytes() > 0 && l.dir.Cramped.Load() {
+			return errCramped
+		}
+		return l.syncSegment(s, sizeBytes)
+	}
 	if snapshot.number <= l.saved.number {
 		snapshot = l.saved
 	}
@@ -73,12 +86,12 @@ func (l *Log) save(snapshot Snapshot, start int64, to Durability) error {
 		if s.Base() < l.saved.segment.Base() {
 			continue
 		}
-		if err := l.syncSegment(s, meta.SizeBytes); err != nil {
+		if err := sync(s, meta.SizeBytes); err != nil {
 			return err
 		}
 		_, _ = s.SaveIndex() // an index that cannot be written is rebuilt when needed
 	}
-	if err := l.syncSegment(snapshot.segment, snapshot.meta.SizeBytes); err != nil {
+	if err := sync(snapshot.segment, snapshot.meta.SizeBytes); err != nil {
 		return err
 	}
 	l.syncedBase.Store(snapshot.segment.Base())
@@ -92,7 +105,7 @@ func (l *Log) save(snapshot Snapshot, start int64, to Durability) error {
 	} else {
 		l.stale = stale
 	}
-	l.saved = snapshot
+	l.saved, l.saved.Frugal = snapshot, false
 	l.start.Store(start)
 	if len(dropped) > 0 {
 		l.replacePrefix(last, kept)

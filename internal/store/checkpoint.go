@@ -1,7 +1,6 @@
 package store
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -134,18 +133,27 @@ func (s *Store) checkpoint(final bool) (unsaved, err error) {
 
 func (s *Store) saveAll(partitions []*replica.Partition, snapshots []replica.Snapshot, to seglog.Durability) error {
 	// Users' messages must not take the space that the reserve gave up, before
-	// this or for one of these very saves.
-	noRoom := cmp.Or(s.space.restoreReserve(), errNoReserve)
-	return each(len(partitions), func(i int) error {
-		p := partitions[i]
-		if _, held := p.Log().SizeBytes(); s.space.released.Load() && held > 0 && !p.Config().Privileged {
-			p.Postpone(noRoom)
-			return noRoom
+	// this or for one of these very saves. But if it has room for every tail, then
+	// saving them frees the journal, which on a full disk nothing else would.
+	_ = s.space.restoreReserve() // if it fails, so do the frugal saves
+	var neededBytes int64
+	for _, p := range partitions {
+		neededBytes += p.Log().UnsavedBytes() + partitionOverheadBytes
+	}
+	affordable := neededBytes <= s.space.wantedBytes()/2
+	return each(len(partitions), func(i int) (err error) {
+		switch p := partitions[i]; {
+		case p.Config().Privileged:
+			err = p.Save(snapshots[i], to)
+		case affordable && p.Log().UnsavedBytes() > 0:
+			err = s.space.withReserve(func() error { return p.Save(snapshots[i], to) })
+		default:
+			err = p.Save(snapshots[i].Frugal(), to)
 		}
-		if err := p.Save(snapshots[i], to); p.Err() == nil {
-			return err
+		if partitions[i].Err() != nil {
+			return nil
 		}
-		return nil
+		return err
 	})
 }
 
