@@ -14,7 +14,7 @@ import (
 const (
 	// A reader that wants one record must read and check its whole batch, so
 	// batches stay small. Codecs need more to work with.
-	plainBatchBytes      = 16 << 10
+	plainBatchBytes      = 5 << 10
 	compressedBatchBytes = 128 << 10
 
 	// A part is not reused once it has been mostly empty idleUses times in a

@@ -1,7 +1,6 @@
 package segfile
 
 import (
-	"encoding/binary"
 	"errors"
 	"math"
 
@@ -29,24 +28,16 @@ func (s *Segment) Locate(offset int64) (Position, error) {
 	}
 	i := x.search(offset)
 	at := x.offsetEntry(i - 1)
-	if i < x.offsetCount() && x.byteOf(i)-at.Byte > 2*IndexIntervalBytes {
-		// Batches are large here, so entry i is likely the very one. Its base
-		// offset tells, and saves reading the batch before it.
-		if entry := x.offsetEntry(i); entry.Offset == offset || s.startsBy(entry.Byte, offset) {
-			entry.spanBytes = int(x.byteOf(i+1) - entry.Byte)
-			return entry, nil
-		}
-	}
 	at.spanBytes = int(min(x.byteOf(i)-at.Byte, batch.MaxBytes)) + spanSlackBytes
+	if i < x.offsetCount() && x.byteOf(i)-at.Byte > IndexIntervalBytes+spanSlackBytes {
+		// Batches are large here, so entry i is likely the very one, which saves
+		// reading the batch before it.
+		guess := x.offsetEntry(i)
+		guess.spanBytes, guess.before = int(x.byteOf(i+1)-guess.Byte), earlier{at.Byte, at.Offset, at.indexed}
+		guess.guessed = guess.Offset != offset
+		return guess, nil
+	}
 	return at, nil
-}
-
-// startsBy reports whether the offset field at position is at most offset. In
-// every format that puts the batch's first offset at or below it.
-func (s *Segment) startsBy(position, offset int64) bool {
-	var field [8]byte
-	_, err := s.ReadAt(field[:], position)
-	return err == nil && int64(binary.BigEndian.Uint64(field[:])) <= offset
 }
 
 var errFound = errors.New("found")

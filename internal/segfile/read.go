@@ -1,6 +1,7 @@
 package segfile
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -22,6 +23,21 @@ type Position struct {
 	indexed bool
 	// spanBytes, unless zero, is about how far the wanted batch reaches.
 	spanBytes int
+	// guessed says that the wanted offset may lie between before and here.
+	guessed bool
+	before  earlier
+}
+
+// earlier is the index entry before a guessed one.
+type earlier struct {
+	byte, offset int64
+	indexed      bool
+}
+
+// overshoots reports whether a guessed position, whose first bytes are data, may
+// be past offset. In every format a batch starts at or below its offset field.
+func (p *Position) overshoots(data []byte, offset int64) bool {
+	return p.guessed && (len(data) < batch.PrefixBytes || int64(binary.BigEndian.Uint64(data)) > offset)
 }
 
 // Start returns the position of the segment's first batch.
@@ -50,6 +66,12 @@ func (s *Segment) Read(at *Position, from, limit int64, dst []byte, maxBytes int
 		dst = slices.Grow(dst, count)
 		n, readErr := s.ReadAt(dst[start:start+count], at.Byte)
 		data := dst[start : start+n]
+		if at.overshoots(data, from) {
+			want = int(min(int64(max(maxBytes, batch.HeaderBytes)), at.Byte-at.before.byte))
+			*at = Position{Byte: at.before.byte, Offset: at.before.offset, indexed: at.before.indexed}
+			continue
+		}
+		at.guessed = false
 		// The batches in data[skipped:taken] are the result.
 		skipped, taken := 0, 0
 		var b batch.Batch
