@@ -6,6 +6,7 @@ import (
 	"io"
 
 	"github.com/furrow/furrow"
+	"github.com/furrow/furrow/internal/brokers"
 	"github.com/furrow/furrow/topic"
 )
 
@@ -14,7 +15,17 @@ var embedded = contender{name: "furrow", role: roleFurrow, open: func(dir string
 	return openFurrow(dir, w)
 }}
 
+// embeddedFresh starts with no journal to recycle, as a store does each time that it is opened.
+var embeddedFresh = contender{name: "furrow/fresh-journal", role: roleAside, open: func(dir string, w workload) (store, error) {
+	s, err := openFurrow(dir, w)
+	if err == nil {
+		s.prepared = true
+	}
+	return s, err
+}}
+
 type furrowStore struct {
+	prepared bool
 	workload
 	broker    *furrow.Broker
 	producers []*furrow.Producer // by partition, shared by the writers
@@ -41,7 +52,39 @@ func openFurrow(dir string, w workload) (*furrowStore, error) {
 	return &furrowStore{workload: w, broker: broker}, nil
 }
 
+// recycleJournal does for Furrow what recycleWAL does for Pebble: it brings a new store to the state of one that has
+// run for a while, and writes its journal over old files. Nothing stays in the store.
+func (s *furrowStore) recycleJournal() error {
+	const scratch, lapBytes = "scratch", 32 * mib
+	if s.prepared || s.durability != durable {
+		return nil
+	}
+	s.prepared = true
+	ctx := context.Background()
+	filler := furrow.Message{Value: make([]byte, 200*kib)}
+	for range 2 {
+		if err := s.broker.CreateTopic(ctx, scratch, topic.Config{}); err != nil {
+			return err
+		}
+		producer, err := s.broker.NewProducer(scratch, furrow.ProducerOptions{})
+		if err != nil {
+			return err
+		}
+		for sent := int64(0); sent < min(s.budgetBytes, lapBytes*3/4) && err == nil; sent += int64(len(filler.Value)) {
+			_, err = producer.Send(ctx, filler)
+		}
+		// The API has no call for a checkpoint: the store takes one by itself when its journal fills.
+		if err := errors.Join(err, producer.Close(), s.broker.DeleteTopic(ctx, scratch), brokers.Store(s.broker).Checkpoint()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (s *furrowStore) newAppender() (appender, error) {
+	if err := s.recycleJournal(); err != nil {
+		return nil, err
+	}
 	for partition := len(s.producers); partition < s.partitions; partition++ {
 		var options furrow.ProducerOptions
 		if s.partitions > 1 {

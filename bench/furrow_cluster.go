@@ -15,7 +15,7 @@ const clusterNodes = 3
 
 // replicated is a cluster in this process, whose nodes talk over loopback. Like JetStream's, its writers are at the leader.
 var replicated = contender{name: "furrow", role: roleFurrow, open: func(dir string, w workload) (store, error) {
-	s := &clusterStore{furrowStore: furrowStore{workload: w}}
+	s := &clusterStore{furrowStore: furrowStore{workload: w, prepared: true}}
 	if err := s.start(dir); err != nil {
 		return nil, errors.Join(err, s.close())
 	}

@@ -104,7 +104,7 @@ func appendRows() []row {
 			embedded, pebbleTuned, jetStream, rawDevice,
 			variant(pebbleNoWAL), variant(jetStreamAckEach), variant(jetStreamOverTCP)),
 		appendRow("W3", "durable, 64 writers, 1 partition", 2, concurrent(1),
-			embedded, pebbleTuned, raftWAL, jetStream, withGroupCommit(raftWAL), rawDevice,
+			embedded, embeddedFresh, pebbleTuned, raftWAL, jetStream, withGroupCommit(raftWAL), rawDevice,
 			variant(pebbleFreshWAL), variant(pebbleSpacedSyncs), variant(tidwallForWriting),
 			variant(withGroupCommit(tidwallForWriting)), variant(withGroupCommit(pebbleTuned))),
 		appendRow("W3p", "durable, 64 writers, 64 partitions", 1.3, concurrent(64),

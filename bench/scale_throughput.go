@@ -19,6 +19,9 @@ func keyedOver(partitions int) contender {
 type keyedStore struct{ *furrowStore }
 
 func (s keyedStore) newAppender() (appender, error) {
+	if err := s.recycleJournal(); err != nil {
+		return nil, err
+	}
 	producer, err := s.broker.NewProducer(topicName, furrow.ProducerOptions{})
 	if err != nil {
 		return nil, err
