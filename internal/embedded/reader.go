@@ -27,9 +27,8 @@ type Reader struct {
 	buffer   []byte
 	maxBytes int // of one read
 
-	mu       sync.Mutex
-	closed   bool
-	stopWait context.CancelFunc // set during a wait
+	closing sync.Once
+	closed  chan struct{}
 }
 
 // NewReader returns a Reader that has no position until its first MoveTo.
@@ -37,6 +36,7 @@ func NewReader(p *replica.Partition, reuseBuffers bool) *Reader {
 	return &Reader{
 		partition: p,
 		maxBytes:  readBytes,
+		closed:    make(chan struct{}),
 		decoder:   message.Decoder{Topic: p.Topic(), Partition: p.Index(), ReuseBuffers: reuseBuffers, Verified: true},
 	}
 }
@@ -116,32 +116,15 @@ func (r *Reader) Read(ctx context.Context, records []message.Record) (int, error
 }
 
 func (r *Reader) wait(ctx context.Context) error {
-	waitCtx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	var err error
-	if r.setStopWait(cancel) {
-		err = r.partition.Wait(waitCtx, r.offset)
-	}
-	if !r.setStopWait(nil) {
+	err := r.partition.WaitUnless(ctx, r.closed, r.offset)
+	select {
+	case <-r.closed:
 		return fmt.Errorf("%s: the consumer is %w", r.place(), fault.ErrClosed)
-	}
-	return err
-}
-
-func (r *Reader) setStopWait(stop context.CancelFunc) (open bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.stopWait = stop
-	return !r.closed
-}
-
-func (r *Reader) Close() {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.closed = true
-	if r.stopWait != nil {
-		r.stopWait()
+	default:
+		return err
 	}
 }
+
+func (r *Reader) Close() { r.closing.Do(func() { close(r.closed) }) }
 
 func (r *Reader) place() string { return backend.Place(r.partition.Topic(), r.partition.Index()) }

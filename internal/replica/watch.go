@@ -73,7 +73,12 @@ func (p *Partition) Subscribe(call func()) (cancel func()) {
 // Wait returns once the high watermark is above offset, or the log has been cut
 // to below it.
 func (p *Partition) Wait(ctx context.Context, offset int64) error {
-	return p.await(ctx, func() (bool, error) {
+	return p.WaitUnless(ctx, nil, offset)
+}
+
+// WaitUnless is a Wait that also ends, with nil, when stop is closed.
+func (p *Partition) WaitUnless(ctx context.Context, stop <-chan struct{}, offset int64) error {
+	return p.awaitUnless(ctx, stop, func() (bool, error) {
 		return p.HighWatermark() > offset || p.End() < offset, nil
 	})
 }
@@ -84,6 +89,10 @@ func (p *Partition) WaitPast(ctx context.Context, offset int64) error {
 }
 
 func (p *Partition) await(ctx context.Context, done func() (bool, error)) error {
+	return p.awaitUnless(ctx, nil, done)
+}
+
+func (p *Partition) awaitUnless(ctx context.Context, stop <-chan struct{}, done func() (bool, error)) error {
 	var changed <-chan struct{}
 	for {
 		if ok, err := done(); ok || err != nil {
@@ -100,6 +109,8 @@ func (p *Partition) await(ctx context.Context, done func() (bool, error)) error 
 		select {
 		case <-changed:
 			changed = nil
+		case <-stop:
+			return nil
 		case <-ctx.Done():
 			return ctx.Err()
 		}
