@@ -107,7 +107,7 @@ func failWrites(fs *simfs.FS, pathPart string) (mend func()) {
 func TestAPartlyStoredBatchSaysWhichMessagesFailed(t *testing.T) {
 	fs := simfs.New(simfs.Options{})
 	b := openSimulated(t, fs)
-	p := ordersProducer(t, b, topic.Config{Partitions: 2, Sync: topic.SyncNever}, furrow.ProducerOptions{Partitioner: topic.RoundRobin()})
+	p := ordersProducer(t, b, topic.Config{Partitions: 2, Sync: topic.SyncInterval, SyncInterval: time.Hour}, furrow.ProducerOptions{Partitioner: topic.RoundRobin()})
 	mend := failWrites(fs, "orders/1/")
 	positions := make([]furrow.Position, 3)
 	err := p.SendBatch(t.Context(), []furrow.Message{valueOf("a"), valueOf("b"), valueOf("c")}, positions)
@@ -127,7 +127,7 @@ func TestAPartlyStoredBatchSaysWhichMessagesFailed(t *testing.T) {
 func TestAQueuedFailureReachesTheCallbackAndTheBrokersClose(t *testing.T) {
 	fs := simfs.New(simfs.Options{})
 	b := openSimulated(t, fs)
-	p := ordersProducer(t, b, topic.Config{Sync: topic.SyncNever}, furrow.ProducerOptions{})
+	p := ordersProducer(t, b, topic.Config{Sync: topic.SyncInterval, SyncInterval: time.Hour}, furrow.ProducerOptions{})
 	mend := failWrites(fs, "orders/0/")
 	heard := make(chan error, 1)
 	require.NoError(t, p.SendAsync(t.Context(), valueOf("lost"), func(position furrow.Position, err error) {

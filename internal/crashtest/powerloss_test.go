@@ -102,6 +102,7 @@ func (r *rig) captureWrite(t *testing.T, send func()) (w lastWrite) {
 func TestWriteTornAtEveryByte(t *testing.T) {
 	inEachMode(t, topic.Config{}, func(t *testing.T, r *rig) {
 		r.fill("t", 0, 100)
+		r.checkpoint() // or the write would be to a spool
 		write := r.captureWrite(t, func() { _ = r.send("t", 0, r.messages(2)...) })
 		reported := 0
 		for count := range len(write.data) + 1 {
@@ -272,7 +273,7 @@ func TestEndComesFromTheDataAndNotFromACheckpoint(t *testing.T) {
 		r.fill("t", 0, 3)
 		r.reopen()
 		r.fill("t", 0, 10)
-		for _, name := range files(t, r.disk, storeDir, ".kafka") {
+		for _, name := range append(files(t, r.disk, storeDir, ".kafka"), files(t, r.disk, storeDir, "spool.0")...) {
 			require.NoError(t, vfs.ReplaceFile(r.disk, name, load(t, r.disk, name))) // the kernel wrote it out
 		}
 		r.cutPower(simfs.DropUnsynced)

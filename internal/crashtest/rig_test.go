@@ -385,7 +385,7 @@ func (r *rig) reopen() {
 }
 
 func (r *rig) checkDescriptors() {
-	if count := r.disk.Stats().OpenFiles; count != 0 {
+	if count := r.disk.Stats().OpenFiles + r.disk.Stats().Mappings; count != 0 {
 		r.must(fmt.Errorf("%d descriptors are still open", count))
 	}
 }

@@ -137,9 +137,9 @@ func (p *Partition) Expose(beyond Beyond, nowMillis int64) error {
 		if err := p.catchUp(math.MaxInt64, nowMillis); err != nil {
 			return err
 		}
-		for _, run := range beyond.Runs {
-			p.unspool(run, beyond.AnyEpoch, nowMillis)
-		}
+	}
+	for _, run := range beyond.Runs {
+		p.unspool(run, beyond.AnyEpoch, nowMillis)
 	}
 	log := p.log()
 	if log.End() < log.Start() {

@@ -12,6 +12,7 @@ import (
 type spooling struct {
 	spool   *spool.Spool
 	segment *segfile.Segment
+	writes  int // small ones without a spool, since the last save
 }
 
 // writeDirect hands a prepared append to the operating system, with mu held.
@@ -27,7 +28,8 @@ func (p *Partition) writeDirect(a *Append, at seglog.Place, nowMillis int64) err
 			return err
 		}
 		if suits && s.spool == nil {
-			s.spool = pool.Take()
+			s.spool = pool.Take(s.writes)
+			s.writes++
 		}
 		suits = suits && s.spool != nil && active.CanHold() && s.spool.Restart(place) == nil
 	}
@@ -56,17 +58,21 @@ func (p *Partition) spill() error {
 // returnSpool ends the loan, unless the spool is still needed. It is called
 // with mu held.
 func (p *Partition) returnSpool() {
-	if s := p.spooling; s.spool != nil && (s.segment == nil || !s.segment.Holds() || s.segment.Retired()) {
-		p.committer.spools.Return(s.spool)
-		p.spooling = spooling{}
+	s := p.spooling
+	if s.segment != nil && s.segment.Holds() && !s.segment.Retired() {
+		return
 	}
+	if s.spool != nil {
+		p.committer.spools.Return(s.spool)
+	}
+	p.spooling = spooling{}
 }
 
 // unspool takes in whatever part of a run follows on from the log's end, with mu
 // held. A run of another epoch may hold what has been cut since.
 func (p *Partition) unspool(run spool.Run, anyEpoch bool, nowMillis int64) {
 	log := p.log()
-	if p.managed || !anyEpoch && run.Epoch != p.state.epochs.last() {
+	if p.managed || !p.state.direct || !anyEpoch && run.Epoch != p.state.epochs.last() {
 		return
 	}
 	for data, position := run.Data, run.Position; len(data) > 0; {

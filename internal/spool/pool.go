@@ -21,6 +21,8 @@ const (
 	minCount, maxCount = 2, 64
 	// An append takes at most this share of a spool, or a write is as good.
 	appendsPerSpool = 4
+	// Making a spool costs about as much as a small write for each of its pages.
+	pageBytes = 4 << 10
 )
 
 // Pool lends a bounded number of spools, and makes their files on demand. It is
@@ -67,9 +69,11 @@ func (p *Pool) Suits(sizeBytes int) bool {
 // Suspend makes no append suit, or ends that.
 func (p *Pool) Suspend(suspended bool) { p.suspended.Store(suspended) }
 
-// Take returns nil if every spool is in use, or no file can be made for now.
-func (p *Pool) Take() *Spool {
-	if !p.spare.Load() {
+// Take lends a spool to a log that has lately made a number of small writes. It
+// returns nil if those are too few to pay for one, if every spool is in use, or
+// if no file can be made for now.
+func (p *Pool) Take(writes int) *Spool {
+	if writes < p.sizeBytes/pageBytes || !p.spare.Load() {
 		return nil
 	}
 	p.mu.Lock()

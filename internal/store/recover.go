@@ -108,8 +108,9 @@ func (l *loaded) advance(live bool) error {
 	return nil
 }
 
+// readSpools finds any in a clean store only if they were kept for a repair.
 func (l *loaded) readSpools() error {
-	if l.checkpoint.clean {
+	if l.checkpoint.clean && l.replay.Salvage == nil {
 		return nil
 	}
 	runs, err := spool.Read(l.replay.FS, l.replay.Dir)

@@ -1,0 +1,139 @@
+package crashtest
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/furrow/furrow/fault"
+	"github.com/furrow/furrow/internal/simfs"
+	"github.com/furrow/furrow/internal/store"
+	"github.com/furrow/furrow/internal/vfs"
+	"github.com/furrow/furrow/topic"
+)
+
+const firstSpool = storeDir + "/journal/spool.0"
+
+// withSpooled leaves 50 messages in the topic "t", the last of them in a spool alone.
+func withSpooled(t *testing.T, script func(t *testing.T, r *rig)) {
+	t.Helper()
+	withTopic(t, topic.Config{Sync: topic.SyncNever}, func(t *testing.T, r *rig) {
+		r.fill("t", 0, 50)
+		_, held := r.partition("t", 0).Log().SizeBytes()
+		require.Positive(t, held)
+		script(t, r)
+	})
+}
+
+// failSegments fails every write to a segment of the topic "t".
+func failSegments(call simfs.Call) error {
+	if call.Op == simfs.OpWrite && strings.Contains(call.Path, "/t/") && strings.HasSuffix(call.Path, ".kafka") {
+		return fault.ErrFull
+	}
+	return nil
+}
+
+func TestSmallUnsyncedAppendsShareOneWrite(t *testing.T) {
+	withSpooled(t, func(t *testing.T, r *rig) {
+		writes := 0
+		r.failCalls(func(call simfs.Call) error {
+			if call.Op == simfs.OpWrite && strings.HasSuffix(call.Path, ".kafka") {
+				writes++
+			}
+			return nil
+		})
+		r.fill("t", 0, 1000)
+		assert.InDelta(t, 3, writes, 1)
+		r.peek()
+		r.kill()
+		r.open()
+		assert.EqualValues(t, 1050, r.partition("t", 0).End())
+		assert.Empty(t, files(t, r.disk, storeDir, "spool.0"), "a recovery saves the spools, and removes them")
+	})
+}
+
+func TestAnIdleStoreKeepsNoSpool(t *testing.T) {
+	withSpooled(t, func(t *testing.T, r *rig) {
+		r.sleep(time.Minute)
+		assert.Empty(t, files(t, r.disk, storeDir, "spool.0"))
+		assert.Zero(t, r.disk.Stats().Mappings)
+	})
+}
+
+func TestAnOldSpoolBringsBackNothingThatWasCut(t *testing.T) {
+	withSpooled(t, func(t *testing.T, r *rig) {
+		old := load(t, r.disk, firstSpool)
+		r.truncate("t", 0, 30)
+		r.checkpoint()
+		r.kill()
+		require.NoError(t, vfs.WriteFile(r.disk, firstSpool, old))
+		r.open()
+		assert.EqualValues(t, 30, r.partition("t", 0).End())
+	})
+}
+
+func TestASpoolOutlivesCrashesWhileItsSegmentTakesNoWrites(t *testing.T) {
+	withSpooled(t, func(t *testing.T, r *rig) {
+		r.create("other", topic.Config{Sync: topic.SyncNever})
+		for range 3 {
+			r.kill()
+			r.fragile = true
+			r.failCalls(failSegments)
+			r.open()
+			require.EqualValues(t, 50, r.partition("t", 0).End())
+			require.ErrorIs(t, r.send("t", 0, r.messages(1)...), fault.ErrNotStored)
+			r.fill("other", 0, 50) // it must take another file
+			r.close()
+			r.failCalls(nil)
+		}
+		r.open()
+		r.fill("t", 0, 1)
+		assert.EqualValues(t, 51, r.partition("t", 0).End())
+	})
+}
+
+func TestAStoreEmptiesItsSpoolsBeforeItIsReplicated(t *testing.T) {
+	withSpooled(t, func(t *testing.T, r *rig) {
+		var copies []*simfs.FS
+		r.failCalls(func(simfs.Call) error {
+			copies = append(copies, r.disk.KillCopy())
+			return nil
+		})
+		require.NoError(t, r.store.SetManaged(true))
+		r.failCalls(nil)
+		require.NoError(t, r.store.SetManaged(false))
+		require.NotEmpty(t, copies)
+		for _, disk := range copies {
+			s, err := store.Open(storeDir, store.Options{FS: disk})
+			require.NoError(t, err)
+			killed, err := s.Topic("t")
+			require.NoError(t, err)
+			assert.EqualValues(t, 50, killed.Partitions()[0].End())
+			require.NoError(t, s.Close())
+		}
+	})
+}
+
+func TestRepairOfAManifestKeepsWhatWasSpooled(t *testing.T) {
+	withTopic(t, topic.Config{Sync: topic.SyncNever}, func(t *testing.T, r *rig) {
+		r.fill("t", 0, 1)
+		r.reopen()
+		r.fill("t", 0, 49)
+		disk := r.disk.KillCopy()
+		require.NoError(t, disk.Remove(storeDir+"/topics/t/0/manifest"))
+		s, err := store.Open(storeDir, store.Options{FS: disk})
+		require.NoError(t, err)
+		require.NoError(t, s.Close())
+		_, err = store.Repair(t.Context(), storeDir, store.Options{FS: disk})
+		require.NoError(t, err)
+		s, err = store.Open(storeDir, store.Options{FS: disk})
+		require.NoError(t, err)
+		repaired, err := s.Topic("t")
+		require.NoError(t, err)
+		assert.EqualValues(t, 50, repaired.Partitions()[0].End())
+		require.NoError(t, s.Close())
+	})
+}
