@@ -37,6 +37,7 @@ type Decoder struct {
 	Verified bool
 
 	reader batch.Reader
+	shorts [64]batch.Short
 	rest   []byte
 	from   int64
 	// position is where the current entry starts within sizeBytes of data.
@@ -75,14 +76,41 @@ func (d *Decoder) Next(r *Record) bool {
 	if d.reader.Done() && !d.nextBatch() {
 		return false
 	}
-	key, value, offset, millis, ok := d.reader.NextShort()
-	if !ok {
+	if d.reader.NextShorts(d.shorts[:1]) == 0 {
 		return d.nextAny(r)
 	}
-	r.Topic, r.Partition, r.Offset = d.Topic, d.Partition, offset
-	r.Key, r.Value, r.Headers = key, value, nil
-	r.Timestamp = d.timeOf(millis)
+	s := &d.shorts[0]
+	r.Topic, r.Partition, r.Offset, r.Headers = d.Topic, d.Partition, s.Offset, nil
+	r.Key, r.Value = s.Fields(d.reader.Body())
+	r.Timestamp = d.timeOf(s.Timestamp)
 	return true
+}
+
+// Fill is Next for many records at once, and is faster. It returns how many it
+// set. If that is not all of them, see [Decoder.Err].
+func (d *Decoder) Fill(records []Record) int {
+	n := 0
+	for n < len(records) && (!d.reader.Done() || d.nextBatch()) {
+		count := d.reader.NextShorts(d.shorts[:min(len(records)-n, len(d.shorts))])
+		if count > 0 {
+			d.setShorts(records[n : n+count])
+		} else if count = 1; !d.nextAny(&records[n]) {
+			break
+		}
+		n += count
+	}
+	return n
+}
+
+func (d *Decoder) setShorts(records []Record) {
+	body, shorts := d.reader.Body(), d.shorts[:len(records)]
+	for i := range records {
+		r, s := &records[i], &shorts[i]
+		timestamp := d.timeOf(s.Timestamp)
+		key, value := s.Fields(body)
+		r.Partition, r.Offset = d.Partition, s.Offset
+		r.Topic, r.Key, r.Value, r.Headers, r.Timestamp = d.Topic, key, value, nil, timestamp
+	}
 }
 
 func (d *Decoder) nextAny(r *Record) bool {

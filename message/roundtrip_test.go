@@ -28,8 +28,9 @@ func encode(t require.TestingT, encoding message.Encoding, firstOffset int64, me
 func decode(decoder *message.Decoder, data []byte, from int64) ([]message.Record, error) {
 	records := []message.Record{}
 	decoder.Reset(data, from)
-	for r := (message.Record{}); decoder.Next(&r); {
-		records = append(records, r)
+	var some [70]message.Record
+	for decoder.Next(&some[0]) {
+		records = append(records, some[:1+decoder.Fill(some[1:1+len(records)%len(some)])]...)
 	}
 	return records, decoder.Err()
 }

@@ -48,51 +48,6 @@ func (r *Reader) Reset(b Batch, expanded []byte) {
 // Err returns the damage that made Next stop, if any.
 func (r *Reader) Err() error { return r.err }
 
-// NextShort is the hottest loop of a read. It takes the next record only if it
-// is of the usual kind: magic 2, under 8 KiB, close in time to the first and
-// without headers. Otherwise it changes nothing, and Next decides. It returns
-// the fields in registers, and leaves Record alone.
-func (r *Reader) NextShort() (key, value []byte, offset, timestamp int64, ok bool) {
-	// Every field up to the key lies within this many bytes.
-	const frontBytes = 10
-	data := r.body[r.at:]
-	if r.left <= 0 || len(data) < frontBytes {
-		return nil, nil, 0, 0, false
-	}
-	length, at := readShort(data, 0)
-	end := at + length>>1
-	timeDelta, at := readShort(data, at+1)
-	codedDelta, at := readShort(data, at)
-	if codedDelta >= shortLimit {
-		codedDelta, at = codedDelta-shortLimit|int(data[at])<<14, at+1
-	}
-	keyLength, at := readShort(data, at)
-	delta := int64(codedDelta >> 1)
-	if length|timeDelta|codedDelta>>7|keyLength >= shortLimit || (length|codedDelta)&1 != 0 ||
-		delta < r.lowestDelta || delta > r.lastDelta {
-		return nil, nil, 0, 0, false
-	}
-	keyEnd := at + keyLength>>1
-	if end > len(data) || keyEnd+2 > end {
-		return nil, nil, 0, 0, false
-	}
-	if keyLength&1 == 0 {
-		key = data[at:keyEnd:keyEnd]
-	} else if keyLength != nullLength {
-		return nil, nil, 0, 0, false
-	}
-	valueLength, at := readShort(data, keyEnd)
-	if valueLength&(1|shortLimit) != 0 || at+valueLength>>1 != end-1 || data[end-1] != 0 {
-		return nil, nil, 0, 0, false
-	}
-	r.at, r.lowestDelta, r.left = r.at+end, delta+1, r.left-1
-	timestamp = r.baseTimestamp
-	if !r.logAppendTime {
-		timestamp += unzigzag(uint64(timeDelta))
-	}
-	return key, data[at : end-1 : end-1], r.baseOffset + delta, timestamp, true
-}
-
 // Done reports whether the batch has been read to its end, without damage.
 func (r *Reader) Done() bool { return r.left <= 0 && r.at == len(r.body) && r.err == nil }
 

@@ -1,6 +1,7 @@
 package batch
 
 import (
+	"bytes"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -53,18 +54,38 @@ func readBothWays(t require.TestingT, b Batch) error {
 	var general Reader
 	for general.Reset(b, nil); ; {
 		fast := general
-		key, value, offset, timestamp, short := fast.NextShort()
-		if !general.Next() {
-			require.False(t, short)
+		var shorts [100]Short
+		count := fast.NextShorts(shorts[:])
+		for _, short := range shorts[:count] {
+			require.True(t, general.Next())
+			got := Record{Offset: short.Offset, Timestamp: short.Timestamp}
+			got.Key, got.Value = short.Fields(fast.Body())
+			require.Equal(t, general.Record, got)
+		}
+		fast.Record = general.Record
+		require.Equal(t, general, fast)
+		if count == 0 && !general.Next() {
 			return general.Err()
 		}
-		if short {
-			got := Record{Offset: offset, Timestamp: timestamp, Key: key, Value: value}
-			require.Equal(t, general.Record, got)
-			fast.Record = general.Record
-			require.Equal(t, general, fast)
-		}
 	}
+}
+
+func TestRecordsOfOneSizeReadAsAnyOthers(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		var builder Builder
+		builder.Reset(2, None, 7)
+		field := rapid.SampledFrom([][]byte{nil, {}, {1}, make([]byte, 50), make([]byte, 70)})
+		key, value := field.Draw(t, "key"), field.Draw(t, "value")
+		count := rapid.IntRange(1, 140).Draw(t, "count")
+		for i := range count {
+			require.NoError(t, builder.Add(int64(i/50*70), key, value, new(Headers)))
+		}
+		data, err := builder.Finish()
+		require.NoError(t, err)
+		require.NoError(t, readBothWays(t, data))
+		data[rapid.IntRange(atLastOffsetDelta, len(data)-1).Draw(t, "at")] = rapid.Byte().Draw(t, "byte")
+		_ = readBothWays(t, data)
+	})
 }
 
 func FuzzShortRecords(f *testing.F) {
@@ -74,6 +95,13 @@ func FuzzShortRecords(f *testing.F) {
 		require.NoError(f, builder.Add(int64(i*70), make([]byte, i), make([]byte, i*30), new(Headers)))
 	}
 	data, err := builder.Finish()
+	require.NoError(f, err)
+	f.Add(bytes.Clone(data))
+	builder.Reset(2, None, 0)
+	for range 70 {
+		require.NoError(f, builder.Add(0, nil, []byte("same"), new(Headers)))
+	}
+	data, err = builder.Finish()
 	require.NoError(f, err)
 	f.Add(data)
 	f.Fuzz(func(t *testing.T, data []byte) {

@@ -61,14 +61,13 @@ func varintBytes(v uint64) int {
 // A short varint has one or two bytes, and so a value below shortLimit.
 const shortLimit = 1 << 14
 
-// readShort returns the short varint at data[at], and the position after it. A
-// longer one gives shortLimit or more.
-func readShort(data []byte, at int) (int, int) {
-	first := int(data[at])
-	if first < 0x80 {
-		return first, at + 1
+// takeShort takes a short varint from the little-endian bytes of word, which lie
+// at a position. A longer one gives shortLimit or more.
+func takeShort(word uint64, at uint) (value uint, rest uint64, next uint) {
+	if word&0x80 == 0 {
+		return uint(byte(word)), word >> 8, at + 1
 	}
-	return first&0x7f | int(data[at+1])<<7, at + 2
+	return uint(word&0x7f | word>>1&0x7f80), word >> 16, at + 2
 }
 
 // prependShort puts a short varint before the size little-endian bytes of word.

@@ -64,11 +64,7 @@ func (r *Reader) Next(records []message.Record) (int, error) {
 		return 0, err
 	}
 	for {
-		n := 0
-		for n < len(records) && r.decoder.Next(&records[n]) {
-			n++
-		}
-		if n > 0 {
+		if n := r.decoder.Fill(records); n > 0 {
 			r.offset = records[n-1].Offset + 1
 			return n, nil
 		}
