@@ -35,6 +35,11 @@ func (h *holding) epochEnd(i int) int64 {
 // plan decides how a follower's log becomes a prefix of its leader's, given
 // that they agree below the offset agreed.
 func plan(leader, follower *holding, agreed int64) beginning {
+	if leader.start == 0 {
+		// Logs that share no epoch still agree on being empty at first. A cut, unlike
+		// a rebuild, leaves the follower a replica that its controller can count on.
+		agreed = max(agreed, 0)
+	}
 	b := beginning{
 		offset: agreed, floor: leader.floor, epochs: leader.epochs,
 		lackedFrom: max(agreed, leader.start, follower.start),
