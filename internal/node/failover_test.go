@@ -288,3 +288,31 @@ func TestOnlyALeaderInTouchCallsAnOffsetOutOfRange(t *testing.T) {
 		require.ErrorIs(t, kerr.ErrorForCode(reply.Topics[0].Partitions[0].ErrorCode), kerr.NotCoordinator)
 	})
 }
+
+// The new leader never heard of the first epoch, so it shares none with the other
+// follower. That one only has messages to cut, and the cluster can go on counting
+// on it: otherwise one lost disk would leave the partition with no replica to lead.
+func TestAFollowerThatCutsAPartitionsFirstMessagesStaysInSync(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newCluster(t, 3)
+		r.create("t", topic.Config{})
+		replicas := r.placement("t", 0).Replicas
+		first, heir, other := replicas[0], replicas[1], replicas[2]
+		require.NoError(t, r.node(other).DeleteTopic(r.context(time.Minute), "t"))
+		r.network.Delay(host(first), host(heir), failureTimeout/2)
+		ctx, admin := r.context(time.Minute), r.node(other)
+		r.corpses.Go(func() { _ = admin.CreateTopic(ctx, "t", topic.Config{}, false) })
+		require.Equal(t, first, r.awaitLeader("t"))
+		p := r.replica(first, "t", 0)
+		p.Append(&replica.Append{Partition: p, Data: encode(-1, 0, "never committed")})
+		time.Sleep(100 * time.Millisecond)
+		require.EqualValues(t, 1, r.replica(other, "t", 0).End())
+		r.cutPower(first, 0)
+
+		require.Equal(t, heir, r.awaitLeader("t", first))
+		elected := r.placement("t", 0)
+		time.Sleep(failureTimeout)
+		require.Zero(t, r.replica(other, "t", 0).End())
+		require.Equal(t, elected, r.placement("t", 0))
+	})
+}
