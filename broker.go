@@ -24,7 +24,8 @@ type Options struct {
 	// ReadOnly opens an existing store without changing any file. It works
 	// beside a live writer, in this process or another, and follows it.
 	ReadOnly bool
-	// Logger hears of recovery and of failures in background work. Nil discards them.
+	// Logger hears of recovery, of failures in background work, and of groups'
+	// retries and dead letters. Nil discards them.
 	Logger *slog.Logger
 	// DefaultPartitions is the partition count of a new topic that names none.
 	// The default is 1.
@@ -64,7 +65,7 @@ func openStore(fs vfs.FS, dir string, o Options) (*store.Store, error) {
 }
 
 // Broker holds topics, and makes producers and consumers for them. It is safe
-// for concurrent use.
+// for concurrent use. The zero value is not usable: begin with [Open].
 type Broker struct {
 	backend backend.Backend
 	// closed is set, and done is closed, when Close begins.
@@ -86,7 +87,9 @@ type Broker struct {
 // a crash it recovers; [Broker.Recovery] says what that took.
 //
 // A store has one writer at a time: a second gets [ErrLocked] at once. A
-// directory that holds other files and is no store is refused.
+// directory that holds other files and is no store is refused. That of a
+// cluster's node or a standby opens, but writes get [ErrNotLeader] until package
+// cluster or replication gives it its role.
 func Open(dir string, options Options) (*Broker, error) {
 	s, err := openStore(nil, dir, options)
 	if err != nil {

@@ -14,7 +14,9 @@ import (
 //
 // Each message is handled at least once: the group's offset only ever passes an
 // unbroken run of messages for which handler has returned nil. A crash repeats
-// those since the last commit, and a graceful stop or hand-over repeats none.
+// those since the last commit. A graceful stop or hand-over repeats none, unless
+// a message is left unfinished: then it comes again, and with Workers so do the
+// later ones of its partition that were handled meanwhile.
 //
 // Handlers for different partitions run at once, and each partition's messages
 // come in order; see also Workers in [GroupOptions]. The record's bytes are the

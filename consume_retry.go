@@ -16,12 +16,13 @@ import (
 // RetryPolicy says what [Broker.Consume] does when its handler returns an error.
 // With the zero value it stops, and returns the error.
 type RetryPolicy struct {
-	// Attempts is how often a message is tried in all. The default is once. The
-	// count is kept in memory, so it begins again with a new owner.
+	// Attempts is how often a message is tried in all. The default is once, and
+	// [math.MaxInt] never gives up. The count is kept in memory, so it begins
+	// again with a new owner.
 	Attempts int
 	// Backoff is the wait before the second attempt, and doubles for each further
 	// one up to MaxBackoff. The defaults are 100 ms and 30 s. The worker waits
-	// too, so that order holds.
+	// too, so that order holds. Neither can be set without Attempts.
 	Backoff, MaxBackoff time.Duration
 	// DeadLetterTopic gets a message whose attempts are used up, and the group
 	// then goes on; see [ParseDeadLetter]. Without it, Consume stops. The topic
@@ -44,15 +45,21 @@ func Permanent(err error) error {
 	return permanentError{err}
 }
 
-type permanentError struct{ error }
+// permanentError does not embed error. That would make go doc take error for a
+// type of this package, and no longer list Open under Broker.
+type permanentError struct{ cause error }
 
-func (e permanentError) Unwrap() error { return e.error }
+func (e permanentError) Error() string { return e.cause.Error() }
+func (e permanentError) Unwrap() error { return e.cause }
 
 // prepareRetries finds a policy's faults now, and not at the first failure.
 func (c *consumption) prepareRetries(ctx context.Context) error {
 	policy := &c.options.Retry
 	if policy.Attempts < 0 || min(policy.Backoff, policy.MaxBackoff) < 0 {
-		return inGroup(c.options.Group, fmt.Errorf("%w: Attempts, Backoff and MaxBackoff cannot be negative", ErrInvalid))
+		return inGroup(c.options.Group, fmt.Errorf("%w: Attempts, Backoff and MaxBackoff cannot be negative; to retry for ever, set Attempts to math.MaxInt", ErrInvalid))
+	}
+	if policy.Attempts == 0 && max(policy.Backoff, policy.MaxBackoff) > 0 {
+		return inGroup(c.options.Group, fmt.Errorf("%w: a backoff is set but Attempts is not, so nothing would be tried again", ErrInvalid))
 	}
 	policy.Backoff = cmp.Or(policy.Backoff, defaultBackoff)
 	policy.MaxBackoff = cmp.Or(policy.MaxBackoff, max(defaultMaxBackoff, policy.Backoff))
@@ -135,6 +142,8 @@ func (l *lane) retry(r *Record, beat *pulse, err error) error {
 				return err
 			}
 		}
+		s.logger.Info("a handler failed, and its message will be tried again",
+			"topic", r.Topic, "partition", r.Partition, "offset", r.Offset, "attempts", attempts, "backoff", backoff, "error", err)
 		select {
 		case <-time.After(backoff):
 		case <-giveUp:
@@ -150,6 +159,8 @@ func (l *lane) retry(r *Record, beat *pulse, err error) error {
 	if policy.DeadLetterTopic != "" {
 		sendErr := l.deadLetter(DeadLetter{s.options.Group, r.Topic, r.Partition, r.Offset, attempts, err.Error()}.wrap(r.Message))
 		if sendErr == nil {
+			s.logger.Warn("a message goes to the dead-letter topic",
+				"topic", r.Topic, "partition", r.Partition, "offset", r.Offset, "attempts", attempts, "error", err)
 			return nil
 		}
 		if l.interrupted(sendErr) {

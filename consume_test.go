@@ -459,7 +459,7 @@ func TestConsumeRefusesBadOptions(t *testing.T) {
 			cause  error
 			text   string
 		}{
-			{func(o *options) { o.Group = "" }, furrow.ErrInvalid, "group: invalid argument: the name \"\" is empty"},
+			{func(o *options) { o.Group = "" }, furrow.ErrInvalid, "group: invalid argument: the name is empty"},
 			{func(o *options) { o.Group = "a\nb" }, furrow.ErrInvalid, "does not print"},
 			{func(o *options) { o.Group = strings.Repeat("g", 256) }, furrow.ErrInvalid, "the limit is 255"},
 			{func(o *options) { o.MemberID = " a" }, furrow.ErrInvalid, "member id"},
@@ -473,7 +473,9 @@ func TestConsumeRefusesBadOptions(t *testing.T) {
 			{func(o *options) { o.Workers = 10_001 }, furrow.ErrInvalid, "Workers"},
 			{func(o *options) { o.BufferBytes = 1<<30 + 1 }, furrow.ErrInvalid, "BufferBytes"},
 			{func(o *options) { o.DrainTimeout = -1 }, furrow.ErrInvalid, "negative"},
-			{func(o *options) { o.Retry.Attempts = -1 }, furrow.ErrInvalid, "negative"},
+			{func(o *options) { o.Retry.Attempts = -1 }, furrow.ErrInvalid, "math.MaxInt"},
+			{func(o *options) { o.Retry.Backoff = time.Second }, furrow.ErrInvalid, "Attempts is not"},
+			{func(o *options) { o.Retry.MaxBackoff = time.Second }, furrow.ErrInvalid, "Attempts is not"},
 			{func(o *options) { o.Retry.DeadLetterTopic = "missing" }, furrow.ErrUnknownTopic, "dead-letter topic"},
 			{func(o *options) { o.Retry.DeadLetterTopic = "jobs" }, furrow.ErrInvalid, "the group reads it"},
 			{func(o *options) { o.Retry.DeadLetterTopic = "compacted" }, furrow.ErrInvalid, "compacted"},

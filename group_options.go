@@ -49,14 +49,17 @@ type GroupOptions struct {
 	OnLost func(context.Context, []group.Partition)
 	// OnMove hears when the group's position jumps, because the log was cut or by
 	// the OutOfRange policy. Consume may call it for several partitions at once.
-	// An embedded broker also logs a warning.
+	// An embedded broker also logs a warning. A jump is found by the next read, so
+	// not while a handler is stuck, and may be heard again after a crash.
 	OnMove func(group.Move)
 
 	// Retry says what follows a handler's error. By default Consume returns it.
 	Retry RetryPolicy
 	// Workers is the number of handlers that run at once, up to 10,000. Messages
 	// with one key in one partition then stay in order, and those with a null key
-	// have none. The default is one worker for each partition, in its order.
+	// have none. The default is one worker for each partition, in its order;
+	// as null keys fill one partition at a time, jobs without keys need Workers
+	// to run side by side.
 	Workers int
 	// BufferBytes bounds how far Workers read past the oldest unhandled messages,
 	// over all partitions. The default is 16 MiB, and the limit 1 GiB.
@@ -66,7 +69,7 @@ type GroupOptions struct {
 	CommitInterval time.Duration
 	// DrainTimeout is how long running handlers have to finish, when their
 	// partition is to move or Consume is to end, before their contexts are
-	// cancelled. The default is 3 s.
+	// cancelled and their messages left for next time. The default is 3 s.
 	DrainTimeout time.Duration
 }
 

@@ -65,7 +65,7 @@ func CheckName(name string) error {
 	var reason string
 	switch {
 	case name == "":
-		reason = "is empty"
+		return fmt.Errorf("%w: the name is empty", fault.ErrInvalid)
 	case len(name) > MaxNameBytes:
 		return fmt.Errorf("%w: the name has %d bytes, and the limit is %d", fault.ErrInvalid, len(name), MaxNameBytes)
 	case !utf8.ValidString(name):
