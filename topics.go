@@ -23,7 +23,8 @@ func (b *Broker) CreateTopic(ctx context.Context, name string, config topic.Conf
 
 // EnsureTopic creates a topic, or checks the one that exists. It never changes
 // one. It compares only the fields of config that are set, and accepts more
-// partitions than asked for. A difference is [ErrConflict].
+// partitions than asked for. A difference is [ErrConflict]: to change a setting
+// in a later version of your program, use [Broker.AlterTopic].
 func (b *Broker) EnsureTopic(ctx context.Context, name string, config topic.Config) error {
 	if err := b.checkTopic(ctx, name); err != nil {
 		return err
@@ -42,7 +43,7 @@ func (b *Broker) EnsureTopic(ctx context.Context, name string, config topic.Conf
 		return fmt.Errorf("topic %q: %w", name, config.Validate())
 	}
 	if differences := compareSettings(present, config); len(differences) > 0 {
-		return fmt.Errorf("%w: topic %q exists with other settings: %s", ErrConflict, name, strings.Join(differences, "; "))
+		return fmt.Errorf("%w: topic %q exists with other settings: %s (AlterTopic changes them)", ErrConflict, name, strings.Join(differences, "; "))
 	}
 	return nil
 }

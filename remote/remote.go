@@ -65,6 +65,11 @@ func Dial(ctx context.Context, addresses []string, options Options) (*furrow.Bro
 		return nil, err
 	}
 	if err := backend.Ping(ctx); err != nil {
+		// The client has read some other protocol's first bytes as a size, and
+		// exports no error for that.
+		if strings.Contains(err.Error(), "exceeds BrokerMaxReadBytes") {
+			err = fmt.Errorf("the answer is not Kafka's protocol (is this a node's peer port, and not the one for clients?): %w", err)
+		}
 		return nil, errors.Join(fmt.Errorf("dial %q: %w", strings.Join(addresses, ","), err), backend.Close())
 	}
 	return brokers.Wrap(backend), nil

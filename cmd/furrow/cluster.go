@@ -39,7 +39,7 @@ func clusterStatusCommand() *cobra.Command {
   furrow cluster status -b 127.0.0.1:9091,127.0.0.1:9092 --json`,
 		Args: arguments(),
 	}
-	target := addTarget(cmd)
+	target := addRemoteTarget(cmd)
 	asJSON := cmd.Flags().Bool("json", false, "print a JSON object")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		return withCluster(cmd, target, func(ctx context.Context, broker *furrow.Broker) error {
@@ -64,7 +64,7 @@ func clusterNodeCommand(name, short string, change func(context.Context, *furrow
 		Example: "  furrow cluster " + name + " -b 127.0.0.1:9091 4=127.0.0.1:7004",
 		Args:    arguments("ID=ADDR"),
 	}
-	target := addTarget(cmd)
+	target := addRemoteTarget(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		id, address, err := parsePeer(args[0])
 		if err != nil {
@@ -88,7 +88,7 @@ are used again. Use it only when every complete copy is gone.`,
 		Example: "  furrow cluster force-leader -b 127.0.0.1:9091 orders 0 3",
 		Args:    arguments("TOPIC", "PARTITION", "NODE_ID"),
 	}
-	target := addTarget(cmd)
+	target := addRemoteTarget(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		partition, err := atLeast(0)(args[1])
 		if err != nil {
@@ -106,7 +106,7 @@ are used again. Use it only when every complete copy is gone.`,
 }
 
 func withCluster(cmd *cobra.Command, target *target, use func(context.Context, *furrow.Broker) error) error {
-	if !cmd.Flags().Changed("brokers") {
+	if target.connection.brokers == "" {
 		return usagef("name a running node with -b HOST:PORT")
 	}
 	return target.with(cmd, reading, use)

@@ -264,7 +264,7 @@ func TestClusterCommands(t *testing.T) {
 	refused(exitFailure, "has a leader", "cluster", "force-leader", at, "orders", "0", "1")
 	refused(exitFailure, "node id 2 is in use", append(f.arguments(2), "-d", t.TempDir())...)
 	refused(exitUsage, "is not ID=HOST:PORT", "cluster", "add", at, "four")
-	refused(exitUsage, "-b HOST:PORT", "cluster", "status", "-d", f.dir)
+	refused(exitUsage, "-b HOST:PORT", "cluster", "status")
 	refused(exitUsage, "needs --node-id", "serve", "-d", f.dir, "--peers", "1=127.0.0.1:1")
 
 	f.reserve(4)
@@ -286,6 +286,25 @@ func TestClusterCommands(t *testing.T) {
 	f.signal(2, syscall.SIGKILL)
 	f.signal(3, syscall.SIGKILL)
 	refused(exitFailure, "no quorum", "topic", "create", at, "late")
+}
+
+func TestMistakesWithANodeAreExplained(t *testing.T) {
+	t.Parallel()
+	f := &fleet{t: t, dir: t.TempDir(), peers: map[int]string{}, clients: map[int]string{}}
+	f.reserve(1)
+	node, err := cluster.Start(t.Context(), f.dir, cluster.Options{NodeID: 1, Peers: f.peers})
+	require.NoError(t, err)
+	defer node.Close()
+	require.NoError(t, node.Broker().CreateTopic(t.Context(), "orders", topic.Config{}))
+	_, stderr, _ := tryFurrow(t, "", "cluster", "status", "-b", f.peers[1])
+	require.Contains(t, stderr, "is this a node's peer port")
+	require.NoError(t, node.Close())
+
+	_, stderr, _ = tryFurrow(t, "tea", "produce", "-d", f.dir, "orders")
+	require.Contains(t, stderr, "The directory is a replica")
+	// The warning comes first, and then the address ends the command.
+	_, stderr, _ = tryFurrow(t, "", "serve", "-d", f.dir, "--listen", "127.0.0.1:none")
+	require.Contains(t, stderr, "needs --node-id")
 }
 
 // BenchmarkFailoverPause stops the controller, which also leads a third of the

@@ -22,7 +22,7 @@ unfinished transaction, is refused before anything is stored.`,
   furrow import -d data prices /var/lib/kafka/prices-0 --compact`,
 		Args: arguments("TOPIC", "KAFKA_PARTITION_DIR..."),
 	}
-	target, settings := addTarget(cmd), addSettings(cmd)
+	target, settings := addLocalTarget(cmd), addSettings(cmd)
 	cobra.CheckErr(cmd.Flags().MarkHidden("partitions")) // the folders decide it
 	asJSON := cmd.Flags().Bool("json", false, "print the result as JSON")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {

@@ -119,6 +119,7 @@ type lineError struct {
 }
 
 func (e *lineError) Error() string { return fmt.Sprintf("line %d: %v", e.number, e.cause) }
+func (e *lineError) Unwrap() error { return e.cause }
 
 func produce(ctx context.Context, broker *furrow.Broker, name string, flags produceFlags) error {
 	info, err := broker.DescribeTopic(ctx, name)

@@ -187,6 +187,7 @@ func TestSlowLinesReachALiveFollowerAtOnce(t *testing.T) {
 	_, stderr, status := tryFurrow(t, "x\n", "produce", "-d", dir, "t")
 	require.Equal(t, exitFailure, status)
 	require.Contains(t, stderr, "another writer")
+	require.Contains(t, stderr, "use -b HOST:PORT")
 
 	require.NoError(t, producer.Process.Signal(os.Interrupt))
 	require.EqualError(t, producer.Wait(), "exit status 1", "its input had not ended")

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/furrow/furrow"
+	"github.com/furrow/furrow/internal/brokers"
 	"github.com/furrow/furrow/kafka"
 )
 
@@ -31,8 +32,7 @@ With --node-id the store is a node of a cluster. Give every node the same
       --peers 1=127.0.0.1:7001,2=127.0.0.1:7002,3=127.0.0.1:7003`,
 		Args: arguments(),
 	}
-	store := new(target)
-	addDirFlag(cmd, &store.dir)
+	store := addLocalTarget(cmd)
 	listener, node := addListenerFlags(cmd), addNodeFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		options, err := listener.load()
@@ -45,6 +45,9 @@ With --node-id the store is a node of a cluster. Give every node the same
 			return serveNode(cmd, store.dir, nodeOptions, options)
 		}
 		return store.with(cmd, creating, func(ctx context.Context, broker *furrow.Broker) error {
+			if brokers.Store(broker).Managed() {
+				newLogger(cmd).Warn("the directory is a replica, so every write will be refused; a cluster's node needs --node-id")
+			}
 			l, err := kafka.Listen(broker, options)
 			if err != nil {
 				return err

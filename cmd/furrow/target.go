@@ -34,9 +34,23 @@ type target struct {
 
 // addTarget gives cmd the flags of a target.
 func addTarget(cmd *cobra.Command) *target {
+	t := addLocalTarget(cmd)
+	t.connection.addFlags(cmd)
+	return t
+}
+
+// addLocalTarget is for a command that works only on a directory.
+func addLocalTarget(cmd *cobra.Command) *target {
 	t := new(target)
 	addDirFlag(cmd, &t.dir)
+	return t
+}
+
+// addRemoteTarget is for a command that works only on a running broker.
+func addRemoteTarget(cmd *cobra.Command) *target {
+	t := new(target)
 	t.connection.addFlags(cmd)
+	cmd.Flags().Lookup("brokers").Usage = "reach a node by its port for clients, at `HOST:PORT,...`"
 	return t
 }
 
@@ -48,10 +62,19 @@ func addDirFlag(cmd *cobra.Command, dir *string) {
 // with opens the broker, calls use, and closes the broker.
 func (t *target) with(cmd *cobra.Command, mode access, use func(context.Context, *furrow.Broker) error) error {
 	broker, err := t.open(cmd, mode)
-	if err != nil {
+	if err == nil {
+		err = errors.Join(use(cmd.Context(), broker), broker.Close())
+	}
+	if t.dir == "" || cmd.Flags().Lookup("brokers") == nil {
 		return err
 	}
-	return errors.Join(use(cmd.Context(), broker), broker.Close())
+	switch {
+	case errors.Is(err, furrow.ErrLocked):
+		return fmt.Errorf("%w\nStop that process, or, if it listens for Kafka's clients, use -b HOST:PORT in place of -d", err)
+	case errors.Is(err, furrow.ErrNotLeader):
+		return fmt.Errorf("%w\nThe directory is a replica: start its node, and use -b HOST:PORT in place of -d", err)
+	}
+	return err
 }
 
 func (t *target) open(cmd *cobra.Command, mode access) (*furrow.Broker, error) {

@@ -79,6 +79,7 @@ func ensureTopic(s *suite) {
 		err := s.b.EnsureTopic(s.ctx, orders, other)
 		s.ErrorIs(err, furrow.ErrConflict)
 		s.ErrorContains(err, field)
+		s.ErrorContains(err, "AlterTopic")
 	}
 	s.ErrorIs(s.b.EnsureTopic(s.ctx, orders, topic.Config{Partitions: -1}), furrow.ErrInvalid)
 	s.Equal(before, s.describe(orders).Config)
