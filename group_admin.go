@@ -19,6 +19,7 @@ func (b *Broker) Groups(ctx context.Context) ([]group.Summary, error) {
 
 // DescribeGroup returns a group's members, their partitions, and its offsets and
 // lag. A read-only store shows no members, as they live in the writer's process.
+// Until its first member has joined, a group is [ErrUnknownGroup].
 func (b *Broker) DescribeGroup(ctx context.Context, name string) (group.Info, error) {
 	if err := b.checkGroup(ctx, name); err != nil {
 		return group.Info{}, err

@@ -5,6 +5,9 @@
 // It is the real engine on a disk in memory, so it behaves as [furrow.Open]'s
 // does, but makes no system calls. It works inside a [testing/synctest] bubble,
 // where retention, timeouts and backoff follow the bubble's clock.
+//
+// To test a restart, or with [furrow.Options] such as a quota, call [furrow.Open]
+// on [testing.T.TempDir].
 package furrowtest
 
 import (

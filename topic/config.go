@@ -51,7 +51,8 @@ type Config struct {
 	// stored this long ago. The default keeps everything.
 	RetentionTime time.Duration `json:"retentionTimeNanos"`
 	// DropConsumed deletes what all of the topic's consumer groups have
-	// committed. A topic without groups keeps everything.
+	// committed. A topic without groups keeps everything. Space comes back a
+	// whole segment at a time, some seconds after the commit.
 	DropConsumed bool `json:"dropConsumed"`
 	// DropOldest makes room, when the store's quota is used up, by deleting
 	// this topic's oldest segments, read or not. The default refuses the write.

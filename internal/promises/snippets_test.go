@@ -22,7 +22,7 @@ const module = "github.com/furrow/furrow"
 
 // A snippet may use these packages without importing them.
 var snippetImports = strings.Fields(strings.ReplaceAll(`
-	bytes context crypto/tls encoding/json errors fmt io log log/slog net os strings testing time
+	bytes context crypto/tls encoding/json errors fmt io log log/slog math net os strings testing testing/synctest time
 	. ./cluster ./furrowtest ./group ./kafka ./message ./remote ./replication ./topic`, ".", module))
 
 // A snippet may use these variables without declaring them.
