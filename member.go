@@ -38,6 +38,7 @@ type Member struct {
 	// left says that membership is being closed, and gone that it has been.
 	left, closed bool
 	gone         chan struct{}
+	attempt      *attempt // to join again, if one is under way
 	// ready holds, in turn, the partitions that may have something to read.
 	ready []*holding
 }
@@ -311,7 +312,12 @@ func (m *Member) Close() error {
 		m.closed = true
 		close(m.done)
 	}
+	a := m.attempt
 	m.mu.Unlock()
+	if a != nil {
+		a.cancel()
+		<-a.over
+	}
 	m.leave()
 	m.broker.untrack(m)
 	return nil

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/furrow/furrow/group"
 	"github.com/furrow/furrow/internal/backend"
@@ -76,7 +77,7 @@ func (m *Member) rejoin(ctx context.Context) error {
 	m.drop(lost)
 	tell(ctx, m.options.OnLost, lost)
 	m.leave() // the timer's goroutine may not have finished that yet
-	membership, err := m.join(ctx)
+	membership, err := m.awaitJoin(ctx)
 	if err != nil {
 		return err
 	}
@@ -90,6 +91,69 @@ func (m *Member) rejoin(ctx context.Context) error {
 		membership.Close()
 	}
 	return m.check(ctx)
+}
+
+// attempt is a join that runs by itself. Under Poll's context, one that takes
+// longer than any single Poll would never succeed.
+type attempt struct {
+	membership backend.Membership
+	err        error
+	// claim is sent on once the result is there. The receiver owns it.
+	claim  chan struct{}
+	cancel context.CancelFunc
+	over   chan struct{}
+}
+
+func (m *Member) awaitJoin(ctx context.Context) (backend.Membership, error) {
+	for {
+		if err := m.check(ctx); err != nil {
+			return nil, err
+		}
+		a := m.currentAttempt(ctx)
+		if a == nil {
+			continue // closed just now
+		}
+		select {
+		case <-a.claim:
+			<-a.over
+			return a.membership, a.err
+		case <-a.over:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// currentAttempt starts one unless one is under way, or the member is closed.
+func (m *Member) currentAttempt(ctx context.Context) *attempt {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.attempt == nil && !m.closed {
+		a := &attempt{claim: make(chan struct{}), over: make(chan struct{})}
+		ctx, a.cancel = context.WithCancel(context.WithoutCancel(ctx))
+		m.attempt = a
+		go m.runAttempt(ctx, a)
+	}
+	return m.attempt
+}
+
+// runAttempt leaves again if no Poll comes for the result within the session timeout.
+func (m *Member) runAttempt(ctx context.Context, a *attempt) {
+	defer close(a.over)
+	defer a.cancel()
+	a.membership, a.err = m.join(ctx)
+	claimed := false
+	select {
+	case a.claim <- struct{}{}:
+		claimed = true
+	case <-time.After(m.sessionTimeout()):
+	case <-ctx.Done():
+	}
+	if !claimed && a.err == nil {
+		a.membership.Close()
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.attempt = nil
 }
 
 func (m *Member) expire() {

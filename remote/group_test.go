@@ -2,6 +2,7 @@ package remote_test
 
 import (
 	"context"
+	"errors"
 	"net"
 	"testing"
 	"time"
@@ -146,4 +147,35 @@ func TestAJoinerStartsANewTopicWhereItWasAtTheJoin(t *testing.T) {
 	send("after")
 	require.NoError(t, holder.Close())
 	assert.Equal(t, "after", string(next(t, joiner).Value))
+}
+
+// slowConn delays each request.
+type slowConn struct {
+	net.Conn
+	delay time.Duration
+}
+
+func (c slowConn) Write(request []byte) (int, error) {
+	time.Sleep(c.delay)
+	return c.Conn.Write(request)
+}
+
+func TestAMemberJoinsAgainThroughPollsShorterThanARoundTrip(t *testing.T) {
+	const delay = 10 * time.Millisecond
+	p := newPair(t, topic.Config{}, remote.Options{Dial: func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, address)
+		return slowConn{conn, delay}, err
+	}})
+	options := billing()
+	options.SessionTimeout = time.Second
+	m, err := p.remote.JoinGroup(t.Context(), options)
+	require.NoError(t, err)
+	require.NoError(t, p.send(t, "a"))
+	require.Eventually(t, func() bool { return errors.Is(m.Commit(t.Context()), furrow.ErrFenced) }, 20*time.Second, delay)
+	require.Eventually(t, func() bool {
+		ctx, cancel := context.WithTimeout(t.Context(), delay/2)
+		defer cancel()
+		n, _ := m.Poll(ctx, make([]furrow.Record, 1))
+		return n == 1
+	}, 20*time.Second, time.Millisecond)
 }
