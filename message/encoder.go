@@ -13,6 +13,11 @@ import (
 // and is not safe for concurrent use. The zero value writes the default
 // encoding from offset 0.
 type Encoder struct {
+	// BatchBytes, if positive, ends a batch once it has reached this size before
+	// compression, so that a reader of one message has less to read and check.
+	// Otherwise the run is one batch, where the encoding has batches.
+	BatchBytes int
+
 	builder   batch.Builder
 	headers   batch.Headers // empty between calls
 	encoding  Encoding
@@ -37,6 +42,11 @@ func (e *Encoder) Reset(encoding Encoding, firstOffset int64, now time.Time) {
 // Add copies m into the run. It fails as [Encoding.Check] does, or with
 // [fault.ErrTooLarge] when the run would pass 128 MiB, and then changes nothing.
 func (e *Encoder) Add(m *Message) error {
+	if e.BatchBytes > 0 && e.builder.OpenBytes() >= e.BatchBytes {
+		if err := e.builder.Split(); err != nil {
+			return err
+		}
+	}
 	if e.ready && len(m.Headers) == 0 && m.Timestamp.IsZero() && e.builder.AddShort(e.nowMillis, m.Key, m.Value) {
 		return nil
 	}

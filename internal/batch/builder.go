@@ -8,13 +8,19 @@ import (
 	"github.com/furrow/furrow/fault"
 )
 
-// Builder writes records with consecutive offsets: as one batch, or as a batch
-// each for uncompressed magic 0 and 1. Once warm it does not allocate.
+// Builder writes records with consecutive offsets: as one batch for each Split,
+// or as a batch each for uncompressed magic 0 and 1. Once warm it does not allocate.
 type Builder struct {
-	// plain is what Finish returns when there is no codec. For magic 2 it
-	// starts with room for the header.
-	plain         []byte
-	compressed    []byte
+	// plain is what Finish returns when there is no codec. The open batch is at
+	// start, and for magic 2 begins with room for its header.
+	plain []byte
+	start int
+	// With a codec, the batches before the open one are compressed[:keptBytes].
+	compressed []byte
+	keptBytes  int
+	// The records of those batches, and their size before compression.
+	earlierCount, earlierBytes int
+
 	magic         int8
 	codec         Codec
 	count         int
@@ -28,24 +34,46 @@ var errBatchFull = fmt.Errorf("%w: a batch holds at most %d bytes", fault.ErrToo
 // Reset starts a new batch. The codec must be valid in the magic.
 func (w *Builder) Reset(magic int8, codec Codec, firstOffset int64) {
 	w.magic, w.codec, w.firstOffset, w.count = magic, codec, firstOffset, 0
-	w.plain = w.plain[:0]
-	if magic == 2 {
-		if cap(w.plain) < HeaderBytes {
-			w.plain = make([]byte, HeaderBytes)
+	w.plain, w.keptBytes, w.earlierCount, w.earlierBytes = w.plain[:0], 0, 0, 0
+	w.open()
+}
+
+func (w *Builder) open() {
+	if w.start = len(w.plain); w.magic == 2 {
+		if w.start+HeaderBytes > cap(w.plain) {
+			w.grow(w.start + HeaderBytes)
 		}
-		w.plain = w.plain[:HeaderBytes]
+		w.plain = w.plain[:w.start+HeaderBytes]
 	}
 }
 
+// Split ends the open batch, and starts another. After an error nothing has changed.
+func (w *Builder) Split() error {
+	data, err := w.Finish()
+	if err != nil || w.count == 0 {
+		return err
+	}
+	w.earlierCount, w.earlierBytes = w.Len(), w.Size()
+	w.firstOffset, w.count = w.firstOffset+int64(w.count), 0
+	if w.codec != None {
+		w.keptBytes, w.plain = len(data), w.plain[:0]
+	}
+	w.open()
+	return nil
+}
+
 // Len returns the number of records.
-func (w *Builder) Len() int { return w.count }
+func (w *Builder) Len() int { return w.earlierCount + w.count }
 
 // Size returns the bytes written so far, before compression.
-func (w *Builder) Size() int {
+func (w *Builder) Size() int { return w.earlierBytes + w.OpenBytes() }
+
+// OpenBytes is Size for the open batch alone.
+func (w *Builder) OpenBytes() int {
 	if w.count == 0 {
 		return 0
 	}
-	return len(w.plain)
+	return len(w.plain) - w.start
 }
 
 // A record with a smaller payload has a length that is a short varint, and with
@@ -165,11 +193,16 @@ func (w *Builder) addLegacy(timestamp int64, key, value []byte) error {
 	return nil
 }
 
-// Finish returns the batch, which is valid until the next call of any method
+// Finish returns the batches, which are valid until the next call of any method
 // that changes the Builder. With no records it returns nothing.
 func (w *Builder) Finish() ([]byte, error) {
-	if w.count == 0 {
+	switch {
+	case w.Len() == 0:
 		return nil, nil
+	case w.count == 0 && w.codec == None:
+		return w.plain[:w.start], nil
+	case w.count == 0:
+		return w.compressed[:w.keptBytes], nil
 	}
 	var err error
 	if w.magic != 2 {
@@ -177,10 +210,10 @@ func (w *Builder) Finish() ([]byte, error) {
 			return w.plain, nil
 		}
 		lastOffset := w.firstOffset + int64(w.count) - 1
-		w.compressed, err = appendWrapper(w.compressed[:0], lastOffset, w.magic, byte(w.codec), w.maxTimestamp, w.plain)
+		w.compressed, err = appendWrapper(w.compressed[:w.keptBytes], lastOffset, w.magic, byte(w.codec), w.maxTimestamp, w.plain)
 		return w.compressed, err
 	}
-	b := Batch(w.plain[:HeaderBytes])
+	b := Batch(w.plain[w.start:][:HeaderBytes])
 	b.putInt64(0, w.firstOffset)
 	b.putInt32(atLeaderEpoch, -1)
 	b[atMagic], b[atAttributes], b[atAttributes+1] = 2, 0, byte(w.codec)
@@ -190,10 +223,10 @@ func (w *Builder) Finish() ([]byte, error) {
 	b.putProducer(-1, -1, -1)
 	b.putInt32(atCount, int32(w.count))
 	if w.codec == None {
-		Batch(w.plain).seal()
+		Batch(w.plain[w.start:]).seal()
 		return w.plain, nil
 	}
-	w.compressed, err = appendBody(append(w.compressed[:0], b...), 0, w.plain[HeaderBytes:])
+	w.compressed, err = appendBody(append(w.compressed[:w.keptBytes], b...), w.keptBytes, w.plain[HeaderBytes:])
 	return w.compressed, err
 }
 

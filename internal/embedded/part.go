@@ -1,7 +1,6 @@
 package embedded
 
 import (
-	"slices"
 	"time"
 
 	"github.com/furrow/furrow/internal/backend"
@@ -33,11 +32,9 @@ type part struct {
 	// in one segment, and a larger one would make retention coarse.
 	roomBytes int64
 
-	encoder    message.Encoder // the open batch
+	encoder    message.Encoder
 	encoding   message.Encoding
-	batchBytes int    // the size at which the open batch is sealed
-	sealed     []byte // the batches before it
-	producerID int64  // a named producer's, or 0
+	producerID int64 // a named producer's, or 0
 
 	// dones has an element for each message up to the last that has a callback.
 	dones []backend.Done
@@ -53,9 +50,9 @@ func (b *Backend) newPart(p *replica.Partition, config *topic.Config) *part {
 	pt.append.Partition, pt.partition = p, p.Index()
 	pt.roomBytes = p.Config().Limits.SegmentBytes
 	pt.encoding = message.Encoding{Format: config.Format, Compression: config.Compression}
-	pt.batchBytes = plainBatchBytes
+	pt.encoder.BatchBytes = plainBatchBytes
 	if config.Compression != message.CompressionNone {
-		pt.batchBytes = compressedBatchBytes
+		pt.encoder.BatchBytes = compressedBatchBytes
 	}
 	now := time.Now()
 	pt.append.NowMillis = now.UnixMilli()
@@ -65,7 +62,7 @@ func (b *Backend) newPart(p *replica.Partition, config *topic.Config) *part {
 
 // freePart must not be called while the store may still read the part.
 func (b *Backend) freePart(pt *part) {
-	usedBytes := len(pt.sealed) + pt.encoder.Size()
+	usedBytes := pt.encoder.Size()
 	pt.peakBytes = max(pt.peakBytes, usedBytes)
 	if pt.peakBytes <= smallPartBytes || usedBytes >= pt.peakBytes/8 {
 		pt.idleCount = 0
@@ -74,17 +71,12 @@ func (b *Backend) freePart(pt *part) {
 	}
 	clear(pt.dones)
 	pt.append, pt.count, pt.producerID = replica.Append{}, 0, 0
-	pt.sealed, pt.dones = pt.sealed[:0], pt.dones[:0]
+	pt.dones = pt.dones[:0]
 	b.parts.Put(pt)
 }
 
 // add encodes m, or changes nothing.
 func (pt *part) add(m *message.Message) error {
-	if pt.encoder.Size() >= pt.batchBytes {
-		if err := pt.seal(); err != nil {
-			return err
-		}
-	}
 	err := pt.encoder.Add(m)
 	if err == nil {
 		pt.count++
@@ -92,40 +84,13 @@ func (pt *part) add(m *message.Message) error {
 	return err
 }
 
-func (pt *part) seal() error {
-	data, err := pt.finishBatch()
-	if err != nil {
-		return err
+// finish sets the data of the append.
+func (pt *part) finish() (err error) {
+	pt.append.Data, err = pt.encoder.Finish()
+	if pt.producerID != 0 && err == nil {
+		for b := range batch.All(pt.append.Data) {
+			b.SetProducer(pt.producerID, 0, 0)
+		}
 	}
-	pt.keep(data)
-	pt.encoder.Reset(pt.encoding, 0, time.Now())
-	return nil
-}
-
-// keep adds a batch to the run. It doubles, where append would copy a long run
-// many times over.
-func (pt *part) keep(data []byte) {
-	if len(data) > cap(pt.sealed)-len(pt.sealed) {
-		pt.sealed = slices.Grow(pt.sealed, max(len(data), len(pt.sealed)))
-	}
-	pt.sealed = append(pt.sealed, data...)
-}
-
-func (pt *part) finishBatch() ([]byte, error) {
-	data, err := pt.encoder.Finish()
-	if pt.producerID != 0 && len(data) > 0 {
-		batch.Batch(data).SetProducer(pt.producerID, 0, 0)
-	}
-	return data, err
-}
-
-// finish sets the data of the append. A lone batch is not copied.
-func (pt *part) finish() error {
-	data, err := pt.finishBatch()
-	if len(pt.sealed) > 0 {
-		pt.keep(data)
-		data = pt.sealed
-	}
-	pt.append.Data = data
 	return err
 }

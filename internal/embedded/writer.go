@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 
 	"github.com/furrow/furrow/fault"
 	"github.com/furrow/furrow/internal/backend"
@@ -64,7 +63,7 @@ func (w *writer) SendAt(ctx context.Context, partition int, offset int64, messag
 	}
 	// In a relaxed sync mode a crash can keep some batches of a run, so this is
 	// one batch. Without a codec, formats 0 and 1 have no such thing.
-	pt.batchBytes = math.MaxInt
+	pt.encoder.BatchBytes = 0
 	if len(messages) > 1 && pt.encoding.Format != message.FormatV2 && pt.encoding.Compression == message.CompressionNone {
 		err = fmt.Errorf("%w: format %s cannot store several messages as one: use format v2", errors.ErrUnsupported, pt.encoding.Format)
 	}
