@@ -32,7 +32,7 @@ const (
 )
 
 const (
-	defaultBufferBytes = 16 << 20
+	defaultBufferBytes = 32 << 20
 	maxBufferBytes     = 1 << 30
 	// maxSendAtBytes bounds what must be written as one batch. It leaves room
 	// for one message of the largest size.
@@ -49,7 +49,7 @@ type ProducerOptions struct {
 	// Acks is how far a message must get to be acknowledged.
 	Acks Acks
 	// BufferBytes bounds the queued messages, give or take one. Past it,
-	// [Producer.SendAsync] waits. The default is 16 MiB, and the most is 1 GiB.
+	// [Producer.SendAsync] waits. The default is 32 MiB, and the most is 1 GiB.
 	BufferBytes int
 }
 
