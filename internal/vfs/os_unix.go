@@ -12,8 +12,18 @@ func isFull(err error) bool {
 	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
 }
 
+// openFile saves the five calls in which os.OpenFile learns that a plain file
+// cannot be polled. With more busy partitions than descriptors, each write opens one.
 func openFile(name string, flags int) (*os.File, error) {
-	return os.OpenFile(name, flags, filePermissions)
+	for {
+		descriptor, err := syscall.Open(name, flags|syscall.O_CLOEXEC, filePermissions)
+		if err == nil {
+			return os.NewFile(uintptr(descriptor), name), nil
+		}
+		if !errors.Is(err, syscall.EINTR) {
+			return nil, &os.PathError{Op: "open", Path: name, Err: err}
+		}
+	}
 }
 
 func rename(oldName, newName string) error { return os.Rename(oldName, newName) }
