@@ -129,7 +129,8 @@ func (o *options) disturbances(s *furrowStore) ([]disturbance, error) {
 		fill("history", 256*mib))
 	return []disturbance{
 		{"nothing", checkpoint, func() error { time.Sleep(2 * o.length); return nil }},
-		{"a replay from the start", checkpoint, func() error { return replay(ctx, s.broker, "history") }},
+		{"a replay from the start", checkpoint, func() error { return replay(ctx, s.broker, "history", false) }},
+		{"a replay with `ReuseBuffers`", checkpoint, func() error { return replay(ctx, s.broker, "history", true) }},
 		{"a checkpoint of 64 partitions", func() error { return fill("spread", 8*mib) }, checkpoint},
 		{
 			"a compaction",
@@ -153,8 +154,8 @@ func sendKeyed(ctx context.Context, broker *furrow.Broker, name string, data *co
 	return errors.Join(err, producer.Close())
 }
 
-func replay(ctx context.Context, broker *furrow.Broker, name string) error {
-	consumer, err := broker.NewConsumer(name, 0, furrow.ConsumerOptions{StopAtEnd: true})
+func replay(ctx context.Context, broker *furrow.Broker, name string, reuse bool) error {
+	consumer, err := broker.NewConsumer(name, 0, furrow.ConsumerOptions{StopAtEnd: true, ReuseBuffers: reuse})
 	if err != nil {
 		return err
 	}

@@ -28,7 +28,7 @@ type Committer struct {
 	idle    sync.Cond
 	queue   []*request
 	queued  atomic.Int32 // len(queue), to be read without the lock
-	running bool
+	running atomic.Bool  // likewise
 	closed  bool
 
 	// The goroutine that runs the rounds has these to itself.
@@ -66,6 +66,9 @@ func NewCommitter(host Host) *Committer {
 func (c *Committer) SetJournal(j *journal.Journal, spools *spool.Pool) {
 	c.journal, c.spools = j, spools
 }
+
+// Running is true while a round is under way, or about to be.
+func (c *Committer) Running() *atomic.Bool { return &c.running }
 
 // Failure returns why the journal takes no appends for now.
 func (c *Committer) Failure() error { return load(&c.failure) }
@@ -161,7 +164,7 @@ func (c *Committer) enqueue(r *request) (leads bool) {
 	}
 	c.queue = append(c.queue, r)
 	c.queued.Add(1)
-	leads, c.running = !c.running, true
+	leads = !c.running.Swap(true)
 	c.mu.Unlock()
 	return leads
 }
@@ -188,10 +191,11 @@ func (c *Committer) drain() {
 func (c *Committer) more() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.running = len(c.queue) > 0; !c.running {
+	if len(c.queue) == 0 {
+		c.running.Store(false)
 		c.idle.Broadcast()
 	}
-	return c.running
+	return len(c.queue) > 0
 }
 
 // gather takes the queue, once it is as long as it is about to get.
@@ -245,7 +249,7 @@ func (c *Committer) Release() {
 func (c *Committer) Close() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for c.closed = true; c.running; {
+	for c.closed = true; c.running.Load(); {
 		c.idle.Wait()
 	}
 }

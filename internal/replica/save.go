@@ -15,9 +15,9 @@ type Snapshot struct {
 	failure *error
 }
 
-// Frugal returns s for a Save that must leave the disk's reserve alone.
-func (s Snapshot) Frugal() Snapshot {
-	s.log.Frugal = true
+// In returns s for a Save in the given manner.
+func (s Snapshot) In(manner seglog.Manner) Snapshot {
+	s.log.Manner = manner
 	return s
 }
 

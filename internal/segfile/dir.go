@@ -33,6 +33,8 @@ type Dir struct {
 	Indexes   *IndexCache
 	// Cramped, if set, says that the little room left on the disk is not for indexes.
 	Cramped *atomic.Bool
+	// Committing, if set, says that writers are waiting for a sync.
+	Committing *atomic.Bool
 }
 
 // SegmentPath returns the path of the segment that starts at base.

@@ -65,6 +65,7 @@ func (s *Segment) Read(at *Position, from, limit int64, dst []byte, maxBytes int
 		count := int(min(int64(want), sizeBytes-at.Byte))
 		dst = slices.Grow(dst, count)
 		n, readErr := s.ReadAt(dst[start:start+count], at.Byte)
+		s.dir.giveWay(n)
 		data := dst[start : start+n]
 		if at.overshoots(data, from) {
 			want = int(min(int64(max(maxBytes, batch.HeaderBytes)), at.Byte-at.before.byte))
@@ -203,7 +204,7 @@ func (s *Segment) each(at Position, from, limit int64, visit func(batch.Batch) e
 	var data []byte
 	for at.indexed || at.Offset < limit {
 		var err error
-		if data, err = s.Read(&at, from, limit, data[:0], scanBytes); len(data) == 0 {
+		if data, err = s.Read(&at, from, limit, data[:0], s.dir.stepBytes()); len(data) == 0 {
 			return err
 		}
 		for b := range batch.All(data) {

@@ -17,8 +17,8 @@ type Builder struct {
 	paced   int64
 }
 
-// builderSyncBytes is how much a Builder writes between syncs. One large sync
-// at the end would hold up the journal's on the same disk.
+// builderSyncBytes is how much a Builder writes between syncs, or PieceBytes while
+// writers wait. One large sync at the end would hold up the journal's on the same disk.
 const builderSyncBytes = 1 << 20
 
 // NewBuilder starts a segment at base.
@@ -44,10 +44,13 @@ func (b *Builder) Add(data batch.Batch) error {
 		return b.segment.wrap("write", err)
 	}
 	b.segment.account(data, true, 0)
-	if b.SizeBytes()-b.paced < builderSyncBytes {
+	if unsynced := b.SizeBytes() - b.paced; unsynced < builderSyncBytes && (unsynced < PieceBytes || !b.segment.dir.committing()) {
 		return nil
 	}
 	b.paced = b.SizeBytes()
+	if err := b.out.Flush(); err != nil {
+		return b.segment.wrap("write", err)
+	}
 	return b.segment.file.Sync()
 }
 

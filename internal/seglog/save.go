@@ -15,9 +15,15 @@ type Snapshot struct {
 	segment *segfile.Segment
 	meta    segfile.Meta
 	owner   []byte
-	// Frugal makes a save write no tail once the disk is cramped, even if that
-	// happens while it runs.
+	Manner
+}
+
+// Manner is how a save of a snapshot writes tails. The zero value writes each at once.
+type Manner struct {
+	// Frugal writes no more once the disk is cramped, even if that happens meanwhile.
 	Frugal bool
+	// PieceBytes, if set, is asked again and again how much to sync at a time. 0 is all.
+	PieceBytes func() int64
 }
 
 // Snapshot captures the present end. It is the appender's call, and does no I/O.
@@ -56,14 +62,23 @@ func (l *Log) DeleteBefore(offset int64, snapshot Snapshot) error {
 
 var errCramped = fmt.Errorf("%w: the room that is left on the disk is the reserve's", fault.ErrFull)
 
-func (l *Log) save(snapshot Snapshot, start int64, to Durability) error {
-	frugal := snapshot.Frugal
-	sync := func(s *segfile.Segment, sizeBytes int64) error {
-		if frugal && s.TailBytes() > 0 && l.dir.Cramped.Load() {
+func (l *Log) saveSegment(s *segfile.Segment, sizeBytes int64, manner Manner) (err error) {
+	for more := true; more; {
+		if manner.Frugal && s.TailBytes() > 0 && l.dir.Cramped.Load() {
 			return errCramped
 		}
-		return l.syncSegment(s, sizeBytes)
+		if manner.PieceBytes == nil {
+			break
+		}
+		if more, err = s.SyncPiece(manner.PieceBytes(), sizeBytes); err != nil {
+			return err
+		}
 	}
+	return l.syncSegment(s, sizeBytes)
+}
+
+func (l *Log) save(snapshot Snapshot, start int64, to Durability) error {
+	manner := snapshot.Manner
 	if snapshot.number <= l.saved.number {
 		snapshot = l.saved
 	}
@@ -86,12 +101,12 @@ func (l *Log) save(snapshot Snapshot, start int64, to Durability) error {
 		if s.Base() < l.saved.segment.Base() {
 			continue
 		}
-		if err := sync(s, meta.SizeBytes); err != nil {
+		if err := l.saveSegment(s, meta.SizeBytes, manner); err != nil {
 			return err
 		}
 		_, _ = s.SaveIndex() // an index that cannot be written is rebuilt when needed
 	}
-	if err := sync(snapshot.segment, snapshot.meta.SizeBytes); err != nil {
+	if err := l.saveSegment(snapshot.segment, snapshot.meta.SizeBytes, manner); err != nil {
 		return err
 	}
 	l.syncedBase.Store(snapshot.segment.Base())
@@ -105,7 +120,7 @@ func (l *Log) save(snapshot Snapshot, start int64, to Durability) error {
 	} else {
 		l.stale = stale
 	}
-	l.saved, l.saved.Frugal = snapshot, false
+	l.saved, l.saved.Manner = snapshot, Manner{}
 	l.start.Store(start)
 	if len(dropped) > 0 {
 		l.replacePrefix(last, kept)

@@ -36,7 +36,7 @@ func (s *Store) syncDue() {
 		return true
 	})
 	s.mu.Unlock()
-	if err := each(len(due), func(i int) error { return due[i].SyncWritten() }); err != nil {
+	if err := s.each(len(due), nil, func(i int) error { return due[i].SyncWritten() }); err != nil {
 		// The partition shows the failure until a checkpoint has saved it.
 		s.logger.Error("background work failed", "task", "sync", "error", err)
 	}

@@ -111,7 +111,7 @@ func (s *Store) copyTopics(ctx context.Context, dest string, points []topicPoint
 	for _, t := range points {
 		err := vfs.MkdirAll(s.fs, topicPath(dest, t.name))
 		if err == nil {
-			err = each(len(t.partitions), func(i int) error {
+			err = s.each(len(t.partitions), nil, func(i int) error {
 				dir := partitionPath(dest, t.name, i)
 				if err := s.fs.Mkdir(dir); err != nil {
 					return err

@@ -7,22 +7,14 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/furrow/furrow/fault"
 	"github.com/furrow/furrow/internal/journal"
 	"github.com/furrow/furrow/internal/replica"
 	"github.com/furrow/furrow/internal/seglog"
 )
 
-const (
-	// checkpointDelay is how long a change waits for a checkpoint at most.
-	checkpointDelay = 10 * time.Second
-	// parallelSaves lets a disk overlap the syncs of many partitions. Fewer than
-	// serialSaves are saved one by one, which keeps their order repeatable.
-	parallelSaves = 8
-	serialSaves   = 16
-)
+// checkpointDelay is how long a change waits for a checkpoint at most.
+const checkpointDelay = 10 * time.Second
 
 // Checkpoint syncs every change into its partition's files, and frees the
 // journal. A partition that cannot be saved keeps its part of the journal,
@@ -57,7 +49,7 @@ func (s *Store) finalCheckpoint() error {
 	defer s.checkpointMu.Unlock()
 	partitions := slices.Collect(s.catalogue.Load().partitions)
 	unsaved := make([]bool, len(partitions))
-	_ = each(len(partitions), func(i int) error {
+	_ = s.each(len(partitions), nil, func(i int) error {
 		unsaved[i] = partitions[i].Seal(fault.ErrClosed)
 		return nil
 	})
@@ -141,34 +133,22 @@ func (s *Store) saveAll(partitions []*replica.Partition, snapshots []replica.Sna
 		neededBytes += p.Log().UnsavedBytes() + partitionOverheadBytes
 	}
 	affordable := neededBytes <= s.space.wantedBytes()/2
-	return each(len(partitions), func(i int) (err error) {
+	gentle := s.gentleWhileWriters()
+	manner := seglog.Manner{Frugal: true, PieceBytes: func() int64 { return s.pieceBytes(gentle()) }}
+	return s.each(len(partitions), gentle, func(i int) (err error) {
 		switch p := partitions[i]; {
 		case p.Config().Privileged:
 			err = p.Save(snapshots[i], to)
 		case affordable && p.Log().UnsavedBytes() > 0:
 			err = s.space.withReserve(func() error { return p.Save(snapshots[i], to) })
 		default:
-			err = p.Save(snapshots[i].Frugal(), to)
+			err = p.Save(snapshots[i].In(manner), to)
 		}
 		if partitions[i].Err() != nil {
 			return nil
 		}
 		return err
 	})
-}
-
-// each runs do for 0 to count-1, and returns the first error.
-func each(count int, do func(i int) error) error {
-	var group errgroup.Group
-	if count < serialSaves {
-		group.SetLimit(1)
-	} else {
-		group.SetLimit(parallelSaves)
-	}
-	for i := range count {
-		group.Go(func() error { return do(i) })
-	}
-	return group.Wait()
 }
 
 // record writes the checkpoint, with the laps that any partition still needs.

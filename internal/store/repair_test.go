@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -172,7 +173,7 @@ func TestVerifyNamesTheRangeAndRepairKeepsItsBytes(t *testing.T) {
 	require.NoError(t, vfs.WriteFile(disk, name, []byte(strings.Replace(string(data), "value-4", "VALUE-4", 1))))
 	damage := verify(t, disk).Damage
 	require.Len(t, damage, 1)
-	require.Equal(t, fault.CorruptError{Topic: "t", File: name, Start: 4, End: 5, Reason: damage[0].Reason}, *damage[0])
+	require.Equal(t, fault.CorruptError{Topic: "t", File: filepath.FromSlash(name), Start: 4, End: 5, Reason: damage[0].Reason}, *damage[0])
 
 	losses, err := store.Repair(t.Context(), "/s", store.Options{FS: disk})
 	require.NoError(t, err)
