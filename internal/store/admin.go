@@ -189,7 +189,8 @@ func (s *Store) AlterTopic(name string, alter func(*topic.Config)) error {
 		if err := s.CheckReplicas(name, config.Replicas); err != nil && config.Replicas > old.Replicas {
 			return err
 		}
-		if err := c.checkRoom(config.Partitions - old.Partitions); err != nil || config == *old {
+		// After a failed change the file may differ from what is in force.
+		if err := c.checkRoom(config.Partitions - old.Partitions); err != nil || config == *old && !s.doubted.Load() {
 			return err
 		}
 		// A partition that has saved nothing is recovered by the mode in

@@ -204,7 +204,7 @@ func (s *Store) Managed() bool { return s.managed.Load() }
 // takes them back.
 func (s *Store) SetManaged(managed bool) error {
 	return s.change(func(c *catalogue) error {
-		if managed == s.Managed() {
+		if managed == s.Managed() && !s.doubted.Load() {
 			return nil
 		}
 		// The file must say "managed" for as long as any partition may be.

@@ -243,3 +243,33 @@ func TestStoreThatLostItsIdentityBeforeItsFirstUseIsMadeAgain(t *testing.T) {
 	_, err := store.Open("/s", store.Options{FS: disk})
 	require.ErrorIs(t, err, fault.ErrCorrupt)
 }
+
+// The failed change reached its file, so asking for what is in force is not a no-op.
+func TestUndoingAFailedChangeIsDurable(t *testing.T) {
+	for name, change := range map[string]func(s *store.Store, on bool) error{
+		"settings": func(s *store.Store, on bool) error {
+			return s.AlterTopic("t", func(c *topic.Config) { c.Compact = on })
+		},
+		"replication": (*store.Store).SetManaged,
+	} {
+		t.Run(name, func(t *testing.T) {
+			disk := simfs.New(simfs.Options{})
+			s, err := store.Open("/store", store.Options{FS: disk})
+			require.NoError(t, err)
+			_, err = s.CreateTopic("t", topic.Config{})
+			require.NoError(t, err)
+			disk.SetHook(simfs.FailNth(1, func(call simfs.Call) bool { return call.Op == simfs.OpSyncDir }, simfs.ErrIO))
+			require.ErrorIs(t, change(s, true), simfs.ErrIO)
+			require.NoError(t, change(s, false))
+			require.NoError(t, s.Close())
+
+			s, err = store.Open("/store", store.Options{FS: disk})
+			require.NoError(t, err)
+			found, err := s.Topic("t")
+			require.NoError(t, err)
+			require.False(t, found.Config().Compact)
+			require.False(t, s.Managed())
+			require.NoError(t, s.Close())
+		})
+	}
+}
