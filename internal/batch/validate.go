@@ -39,7 +39,22 @@ func (b Batch) Validate(limits Limits) error {
 	}
 	defer w.release()
 	maxTimestamp := int64(NoTimestamp)
-	for index := 0; w.Next(); index++ {
+	var shorts [64]Short
+	for index := 0; ; index++ {
+		// A short record has no headers, and is within all but a small size limit.
+		for count := len(shorts); count > 0 && orMaxBytes(limits.MaxMessageBytes) >= shortLimit; index += count {
+			count = w.NextShorts(shorts[:])
+			for i := range shorts[:count] {
+				if s := &shorts[i]; s.Timestamp < NoTimestamp || s.Key < 0 && limits.RequireKey {
+					key, _ := s.Fields(w.Body())
+					return fmt.Errorf("record %d of the batch: %w", index+i, limits.check(&Record{Timestamp: s.Timestamp, Key: key}))
+				}
+				maxTimestamp = max(maxTimestamp, shorts[i].Timestamp)
+			}
+		}
+		if !w.Next() {
+			break
+		}
 		if err := limits.check(&w.Record); err != nil {
 			return fmt.Errorf("record %d of the batch: %w", index, err)
 		}
