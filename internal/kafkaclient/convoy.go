@@ -1,11 +1,13 @@
 package kafkaclient
 
 import (
-	"runtime"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/furrow/furrow/internal/muster"
 )
 
 // convoy makes the goroutines that wait in Send on one partition travel
@@ -21,6 +23,11 @@ type convoy struct {
 	// away counts the records under way, and is 1 while the next round gathers.
 	away      int
 	lastRound int
+	departed  time.Time
+	// answered says that the last round has begun to come back. While the next
+	// gathers, it stays set, and the muster is the gatherer's.
+	answered bool
+	muster   muster.Muster
 }
 
 // passenger is one call of Send. It is used again after a success, the one case
@@ -66,7 +73,9 @@ func (w *writer) convoy(partition int) *convoy {
 func (c *convoy) join(p *passenger) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.muster.Queued.Add(1)
 	if c.waiting = append(c.waiting, p); c.away == 0 {
+		c.answered = false
 		c.depart()
 	}
 }
@@ -81,7 +90,8 @@ func (c *convoy) hurry() {
 
 // depart is called with mu held.
 func (c *convoy) depart() {
-	c.lastRound = len(c.waiting)
+	c.lastRound, c.departed = len(c.waiting), time.Now()
+	c.muster.Queued.Store(0)
 	for _, p := range c.waiting {
 		if err := c.writer.produce(&p.record, p.promise); err != nil {
 			p.heard <- err
@@ -96,24 +106,22 @@ func (c *convoy) depart() {
 func (c *convoy) arrive() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if !c.answered {
+		c.answered = true
+		c.muster.Expect(c.lastRound)
+	}
 	if c.away > 1 || c.lastRound == 1 && len(c.waiting) == 0 {
 		c.away--
 		return
 	}
-	go c.gather(c.lastRound + len(c.waiting))
+	go c.gather(time.Since(c.departed))
 }
 
-// gather lets the senders that have just been answered come back, for as long
-// as they keep coming.
-func (c *convoy) gather(expected int) {
+// gather lets the senders that have just been answered come back.
+func (c *convoy) gather(roundTime time.Duration) {
+	c.muster.Wait(roundTime)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for seen := -1; seen < len(c.waiting) && len(c.waiting) < expected; {
-		seen = len(c.waiting)
-		c.mu.Unlock()
-		runtime.Gosched()
-		c.mu.Lock()
-	}
-	c.away--
+	c.away, c.answered = c.away-1, false
 	c.depart()
 }

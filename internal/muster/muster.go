@@ -1,4 +1,10 @@
-package replica
+// Package muster decides how long a round of shared work waits for its callers.
+//
+// Those that the last round woke are mostly about to come back, and a round, such
+// as a sync, costs far more than letting them. So it yields for as long as they
+// keep coming. No timer is short enough for that. If they prove to have other
+// things to do, it waits ever more seldom, and a lone caller never waits.
+package muster
 
 import (
 	"runtime"
@@ -7,51 +13,50 @@ import (
 )
 
 const (
-	// A gap between two arrivals may last a share of a sync's time, up to about
+	// A gap between two arrivals may last a share of a round's time, up to about
 	// what it takes to wake a sleeping thread.
-	gapsPerSync = 4
-	maxGap      = 50 * time.Microsecond
+	gapsPerRound = 4
+	maxGap       = 50 * time.Microsecond
 	// maxIdleYields ends a gap where the clock is a test's, and stands still.
 	maxIdleYields = 256
 	// maxSkippedWaits is how seldom, at the least, waiting is tried again.
 	maxSkippedWaits = 32
 )
 
-// gatherer decides how long a round waits for writers before it starts.
-//
-// Those that the last round woke are mostly about to come back, and a sync
-// costs far more than letting them. So a round yields for as long as they keep
-// coming. No timer is short enough for that. If they prove to have other things
-// to do, it waits ever more seldom, and a lone writer never waits.
-type gatherer struct {
+// Muster is ready to use. Apart from Queued, it is for one goroutine at a time.
+type Muster struct {
+	// Queued is how many wait for the next round. Their queue's owner keeps it.
+	Queued atomic.Int32
+
 	expected, woken int
 	skip, backoff   int // rounds
 }
 
-// expect notes the end of a round, before its writers are woken.
-func (g *gatherer) expect(queued, woken int) { g.expected, g.woken = queued+woken, woken }
+// Expect notes the end of a round, before its callers are woken.
+func (m *Muster) Expect(woken int) { m.expected, m.woken = int(m.Queued.Load())+woken, woken }
 
-func (g *gatherer) wait(queued *atomic.Int32, syncTime time.Duration) {
-	seen := int(queued.Load())
-	if seen >= g.expected {
+// Wait returns once the queue is as long as it is about to get.
+func (m *Muster) Wait(roundTime time.Duration) {
+	seen := int(m.Queued.Load())
+	if seen >= m.expected {
 		return
 	}
-	if g.skip > 0 {
-		g.skip--
+	if m.skip > 0 {
+		m.skip--
 		return
 	}
-	gap, arrived := min(syncTime/gapsPerSync, maxGap), time.Now()
-	for idle := 0; seen < g.expected && idle < maxIdleYields; idle++ {
+	gap, arrived := min(roundTime/gapsPerRound, maxGap), time.Now()
+	for idle := 0; seen < m.expected && idle < maxIdleYields; idle++ {
 		runtime.Gosched()
-		if count := int(queued.Load()); count > seen {
+		if count := int(m.Queued.Load()); count > seen {
 			seen, arrived, idle = count, time.Now(), 0
-		} else if time.Since(arrived) > gap {
+		} else if time.Since(arrived) >= gap {
 			break
 		}
 	}
-	if missing := g.expected - seen; 2*missing > g.woken {
-		g.skip, g.backoff = g.backoff, min(2*g.backoff+1, maxSkippedWaits)
+	if missing := m.expected - seen; 2*missing > m.woken {
+		m.skip, m.backoff = m.backoff, min(2*m.backoff+1, maxSkippedWaits)
 	} else {
-		g.backoff = 0
+		m.backoff = 0
 	}
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/furrow/furrow/fault"
 	"github.com/furrow/furrow/internal/journal"
+	"github.com/furrow/furrow/internal/muster"
 	"github.com/furrow/furrow/internal/spool"
 )
 
@@ -27,13 +28,12 @@ type Committer struct {
 	mu      sync.Mutex // guards the queue
 	idle    sync.Cond
 	queue   []*request
-	queued  atomic.Int32 // len(queue), to be read without the lock
-	running atomic.Bool  // likewise
+	running atomic.Bool // read without the lock too
 	closed  bool
 
 	// The goroutine that runs the rounds has these to itself.
-	taken    []*request
-	gatherer gatherer
+	taken  []*request
+	muster muster.Muster
 
 	turn     sync.Mutex // held for a round, and guards all below
 	frame    frame
@@ -163,7 +163,7 @@ func (c *Committer) enqueue(r *request) (leads bool) {
 		return false
 	}
 	c.queue = append(c.queue, r)
-	c.queued.Add(1)
+	c.muster.Queued.Add(1)
 	leads = !c.running.Swap(true)
 	c.mu.Unlock()
 	return leads
@@ -200,11 +200,11 @@ func (c *Committer) more() bool {
 
 // gather takes the queue, once it is as long as it is about to get.
 func (c *Committer) gather() []*request {
-	c.gatherer.wait(&c.queued, time.Duration(c.counters.lastNanos.Load()))
+	c.muster.Wait(time.Duration(c.counters.lastNanos.Load()))
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.queue, c.taken = c.taken[:0], c.queue
-	c.queued.Store(0)
+	c.muster.Queued.Store(0)
 	return c.taken
 }
 
@@ -217,7 +217,7 @@ func (c *Committer) round() {
 	c.turn.Lock()
 	c.commit(requests, noRoom)
 	c.turn.Unlock()
-	c.gatherer.expect(int(c.queued.Load()), len(requests))
+	c.muster.Expect(len(requests))
 	for i, r := range requests {
 		requests[i] = nil
 		c.complete(r)
