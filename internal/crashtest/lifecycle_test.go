@@ -101,3 +101,14 @@ func TestIdleStoreMakesNoFileCalls(t *testing.T) {
 		assert.Equal(t, calls, r.disk.Stats().Calls)
 	})
 }
+
+func TestAnIdleStoreTriesAgainToFreeItsJournal(t *testing.T) {
+	withTopic(t, topic.Config{}, func(t *testing.T, r *rig) {
+		r.fill("t", 0, 1)
+		r.failCalls(simfs.FailNth(1, func(call simfs.Call) bool { return call.Op == simfs.OpList }, simfs.ErrIO))
+		r.sleep(11 * time.Second)
+		require.ErrorIs(t, r.store.Health(), simfs.ErrIO)
+		r.sleep(time.Minute)
+		require.NoError(t, r.store.Health())
+	})
+}

@@ -79,12 +79,7 @@ func (s *Store) finalCheckpoint() error {
 // checkpoint returns the first failure to save a partition, and the failure of
 // the checkpoint itself. The caller holds checkpointMu.
 func (s *Store) checkpoint(final bool) (unsaved, err error) {
-	defer func() {
-		failure := errors.Join(err, unsaved)
-		if s.report("checkpoint", failure); failure != nil {
-			s.checkpointer.SetIn(checkpointDelay)
-		}
-	}()
+	defer func() { s.reportAndRetry("checkpoint", errors.Join(err, unsaved)) }()
 	var changed []*replica.Partition
 	var snapshots []replica.Snapshot
 	c := &checkpoint{}
@@ -113,7 +108,7 @@ func (s *Store) checkpoint(final bool) (unsaved, err error) {
 		s.endTurn(err)
 		return unsaved, fmt.Errorf("write the checkpoint: %w", err)
 	}
-	s.report("remove spools", s.spools.Tidy(unsaved == nil && len(catalogue.damage()) == 0))
+	s.reportAndRetry("remove spools", s.spools.Tidy(unsaved == nil && len(catalogue.damage()) == 0))
 	s.begun.Store(!final)
 	s.checkpoints.Add(1)
 	if s.journal.Due() {
@@ -121,6 +116,14 @@ func (s *Store) checkpoint(final bool) (unsaved, err error) {
 	}
 	s.maintainer.SetIn(0)
 	return unsaved, nil
+}
+
+// reportAndRetry follows a part of a checkpoint. After a failure there is another,
+// even if the store is idle.
+func (s *Store) reportAndRetry(task string, err error) {
+	if s.report(task, err); err != nil {
+		s.checkpointer.SetIn(checkpointDelay)
+	}
 }
 
 func (s *Store) saveAll(partitions []*replica.Partition, snapshots []replica.Snapshot, to seglog.Durability) error {
@@ -183,7 +186,7 @@ func (s *Store) record(c *checkpoint, catalogue *catalogue, final, diskFull bool
 			return err
 		}
 		s.space.checkpointBytes.Store(int64(len(c.raw)))
-		s.report("free the journal", s.journal.Adopt(plan, diskFull || s.space.released.Load()))
+		s.reportAndRetry("free the journal", s.journal.Adopt(plan, diskFull || s.space.released.Load()))
 		return nil
 	})
 }
