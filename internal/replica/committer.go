@@ -37,6 +37,7 @@ type Committer struct {
 
 	turn     sync.Mutex // held for a round, and guards all below
 	frame    frame
+	bulk     bulk
 	released bool
 }
 

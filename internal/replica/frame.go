@@ -10,29 +10,18 @@ import (
 	"github.com/furrow/furrow/internal/seglog"
 )
 
-const (
-	// An append of bulkBytes or more is synced in its segment, and the journal
-	// only notes that: writing it twice would cost more than the second sync.
-	bulkBytes = 256 << 10
-	// maxBulkTailBytes is how much of a tail a bulk append may have to sync
-	// first, while other writers wait.
-	maxBulkTailBytes = 4 << 20
-	// bulkCheckpointBytes bounds the bulk appends that a recovery has to scan.
-	bulkCheckpointBytes = 256 << 20
-)
-
 // frame is the appends that are staged and wait for one sync.
 type frame struct {
 	partitions []*Partition
 	atomic     bool
-	noted      bool  // some entry has a note
-	bulkBytes  int64 // over many frames, since a checkpoint was asked for
+	noted      bool // some entry has a note
 }
 
 // commit runs one round, with the turn held.
 func (c *Committer) commit(requests []*request, noRoom error) {
 	stuck := c.finishFrame()
 	nowMillis := time.Now().UnixMilli()
+	c.findBulk(requests)
 	for _, r := range requests {
 		if r.atomic {
 			c.stageAtomic(r.appends, nowMillis, stuck, noRoom)
@@ -42,7 +31,7 @@ func (c *Committer) commit(requests []*request, noRoom error) {
 			p := a.Partition
 			p.mu.Lock()
 			direct := p.appendDirect(a, nowMillis)
-			if !direct && c.clear(a, 0, nowMillis, stuck, noRoom) {
+			if !direct && c.clear(a, c.bulk.withheldBytes, nowMillis, stuck, noRoom) {
 				c.stage(a, nowMillis, true)
 			}
 			p.mu.Unlock()
@@ -51,7 +40,7 @@ func (c *Committer) commit(requests []*request, noRoom error) {
 			}
 		}
 	}
-	if stuck != nil {
+	if c.settleBulk(); stuck != nil {
 		return
 	}
 	if err := c.finishFrame(); err != nil {
@@ -124,12 +113,14 @@ func (c *Committer) stage(a *Append, nowMillis int64, mayBypass bool) {
 		Next: a.Next, Millis: nowMillis, Gaps: a.gaps, Note: p.dueNote(), Data: a.data,
 	}
 	if mayBypass && c.bypass(a, nowMillis) {
-		entry.Position, entry.Offset, entry.Data = at.Position+int64(len(a.data)), a.Next, nil
+		entry = synced(entry)
 	} else {
 		log.Active().Stage(a.data, a.gaps, nowMillis)
 	}
 	if c.journal != nil {
-		c.journal.Add(&entry)
+		if !c.withhold(p, &entry) {
+			c.journal.Add(&entry)
+		}
 		p.state.sequence = c.journal.Sequence()
 	} else {
 		p.state.sequence++
@@ -142,21 +133,6 @@ func (c *Committer) stage(a *Append, nowMillis int64, mayBypass bool) {
 	p.observe(a.data, nowMillis)
 	p.markChanged()
 	c.counters.count(a)
-}
-
-// bypass tries to make a bulk append durable in its segment. If that fails,
-// the journal takes it after all.
-func (c *Committer) bypass(a *Append, nowMillis int64) bool {
-	p, log := a.Partition, a.Partition.log()
-	if len(a.data) < bulkBytes || c.journal == nil || a.gaps || p.state.direct || p.noteDue ||
-		log.Active().TailBytes() > maxBulkTailBytes || log.WriteSynced(a.data, nowMillis) != nil {
-		return false
-	}
-	if c.frame.bulkBytes += int64(len(a.data)); c.frame.bulkBytes >= bulkCheckpointBytes {
-		c.frame.bulkBytes = 0
-		c.host.Checkpoint()
-	}
-	return true
 }
 
 // stageAtomic holds every partition's mu from the first check to the last

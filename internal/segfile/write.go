@@ -11,7 +11,7 @@ import (
 	"github.com/furrow/furrow/internal/vfs"
 )
 
-// ErrBusy is a WriteSynced that would have had to wait for another sync.
+// ErrBusy is a call that would have had to wait for another sync.
 var ErrBusy = errors.New("segment is being synced")
 
 // UnknownError is a failed write whose bytes may still be in the file.
@@ -139,6 +139,15 @@ func (s *Segment) Sync(sizeBytes int64) error {
 	s.ioMu.Lock()
 	defer s.ioMu.Unlock()
 	return s.sync(sizeBytes)
+}
+
+// TrySync is Sync for all of the segment, or ErrBusy.
+func (s *Segment) TrySync() error {
+	if !s.ioMu.TryLock() {
+		return ErrBusy
+	}
+	defer s.ioMu.Unlock()
+	return s.sync(s.Meta().SizeBytes)
 }
 
 func (s *Segment) sync(sizeBytes int64) error {

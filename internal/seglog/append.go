@@ -66,6 +66,14 @@ func (l *Log) WriteSynced(data []byte, nowMillis int64) error {
 	return l.active.WriteSynced(data, nowMillis, func() error { return l.link(l.active) })
 }
 
+// SyncActive makes all of the active segment durable, unless it is being synced.
+func (l *Log) SyncActive() error {
+	if err := l.active.TrySync(); err != nil {
+		return err
+	}
+	return l.link(l.active)
+}
+
 // SyncWritten makes durable whatever was appended straight to the files.
 func (l *Log) SyncWritten() error { return l.sync(false) }
 
