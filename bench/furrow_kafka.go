@@ -12,6 +12,9 @@ var listening = contender{name: "furrow", role: roleFurrow, open: func(dir strin
 	if err != nil {
 		return nil, err
 	}
+	if err := s.recycleJournal(); err != nil {
+		return nil, errors.Join(err, s.close())
+	}
 	listener, err := kafka.Listen(s.broker, kafka.Options{Address: "127.0.0.1:0"})
 	if err != nil {
 		return nil, errors.Join(err, s.close())

@@ -138,6 +138,7 @@ func readRows() []row {
 
 func serviceRows() []row {
 	grouped := batched().with(func(w *workload) { w.durability, w.partitions, w.perCall = durable, groupMembers, maxPerCall })
+	requests := batched().with(func(w *workload) { w.writers, w.perCall = 4, maxPerCall })
 	return []row{
 		appendRow("W7", "append to a waiting reader's wake-up, no sync", 4, batched().with(func(w *workload) { w.perCall = 1 }),
 			embedded, jetStream, variant(jetStreamOverTCP)).by(eachAfresh(wakeReader)).asLatency(),
@@ -149,6 +150,11 @@ func serviceRows() []row {
 		appendRow("W9n", "Kafka client on loopback: produce, no sync", 1.5, batched(),
 			listening, kfakeBroker).peakingAt(500 * mib),
 		readRow("W9f", "Kafka client on loopback: fetch", 1.5, batched(), listening, kfakeBroker),
+		appendRow("W9-req", "whole requests of 1,000 on 4 connections: produce, durable", 0,
+			requests.with(func(w *workload) { w.durability = durable }), byRequests(listening), byRequests(kfakeBroker)).peakingAt(800*mib),
+		appendRow("W9n-req", "the same, no sync", 0, requests, byRequests(listening), byRequests(kfakeBroker)),
+		readRow("W9f-req", "whole requests on 1 connection: fetch", 0,
+			requests.with(func(w *workload) { w.writers = 1 }), byRequests(listening), byRequests(kfakeBroker)),
 		appendRow("W10", "3 replicas, acks -1, durable, 64 writers", 5, concurrent(1),
 			replicated, jetStreamCluster).by(appendToOneStore),
 	}
