@@ -37,7 +37,7 @@ type Options struct {
 	QuotaBytes int64
 	// MaxOpenFiles bounds the descriptors held for partitions' files, however
 	// many there are. The default is 128, and the least is 4. The store holds
-	// about 20 others at most.
+	// about 20 others, and up to a quarter as many more during a checkpoint.
 	MaxOpenFiles int
 	// JournalBytes is the size of the journal, through which durable writes to
 	// all partitions share one sync. A larger one needs fewer checkpoints, and

@@ -53,7 +53,7 @@ func fillStore(t *testing.T, dir, name string) {
 	}
 	stores[name].fill(t, b)
 	// The files of an idle store that is still open are what a crash would leave.
-	if name != "journal" {
+	if name != "journal" && name != "past-the-journal" {
 		require.NoError(t, b.Close())
 	}
 }
@@ -122,4 +122,15 @@ func fillNamedProducer(t *testing.T, b *furrow.Broker) {
 func fillJournal(t *testing.T, b *furrow.Broker) {
 	fillOrders(t, b)
 	fillNamedProducer(t, b)
+}
+
+// fillPastTheJournal leaves messages in a spool, and in a segment that no
+// checkpoint has seen.
+func fillPastTheJournal(t *testing.T, b *furrow.Broker) {
+	require.NoError(t, b.CreateTopic(t.Context(), "spooled", topic.Config{Sync: topic.SyncNever}))
+	for offset := range int64(12) {
+		send(t, b, "spooled", 0, message.FormatV2, offset, offset+1)
+	}
+	require.NoError(t, b.CreateTopic(t.Context(), "bulk", topic.Config{}))
+	send(t, b, "bulk", 0, message.FormatV2, 0, bulkCount)
 }

@@ -165,6 +165,19 @@ func checkJournal(t *testing.T, b *furrow.Broker) {
 	checkNamedProducer(t, b)
 }
 
+const bulkCount = 7000
+
+func checkPastTheJournal(t *testing.T, b *furrow.Broker) {
+	assert.True(t, b.Recovery().Unclean)
+	assert.Zero(t, b.Recovery().ReplayedBytes)
+	offsets := make([]int64, bulkCount)
+	for i := range offsets {
+		offsets[i] = int64(i)
+	}
+	holds(t, b, "spooled", 0, message.FormatV2, offsets[:12]...)
+	holds(t, b, "bulk", 0, message.FormatV2, offsets...)
+}
+
 func checkNode(t *testing.T, b *furrow.Broker) {
 	checkOrders(t, b)
 	status, err := cluster.Describe(t.Context(), b)
@@ -175,12 +188,13 @@ func checkNode(t *testing.T, b *furrow.Broker) {
 var stores = map[string]struct {
 	fill, check func(*testing.T, *furrow.Broker)
 }{
-	"formats":        {fillFormats, checkFormats},
-	"compaction":     {fillCompaction, checkCompaction},
-	"group-offsets":  {fillOrders, checkOrders},
-	"named-producer": {fillNamedProducer, checkNamedProducer},
-	"journal":        {fillJournal, checkJournal},
-	"cluster-node":   {fillOrders, checkNode},
+	"formats":          {fillFormats, checkFormats},
+	"compaction":       {fillCompaction, checkCompaction},
+	"group-offsets":    {fillOrders, checkOrders},
+	"named-producer":   {fillNamedProducer, checkNamedProducer},
+	"journal":          {fillJournal, checkJournal},
+	"past-the-journal": {fillPastTheJournal, checkPastTheJournal},
+	"cluster-node":     {fillOrders, checkNode},
 }
 
 func TestVersion1StoresOpenWhole(t *testing.T) {
