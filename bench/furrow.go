@@ -56,7 +56,7 @@ func openFurrow(dir string, w workload) (*furrowStore, error) {
 // run for a while, and writes its journal over old files. Nothing stays in the store.
 func (s *furrowStore) recycleJournal() error {
 	const scratch, lapBytes = "scratch", 32 * mib
-	if s.prepared || s.durability != durable {
+	if s.prepared || s.durability != durable || s.budgetBytes == 0 {
 		return nil
 	}
 	s.prepared = true

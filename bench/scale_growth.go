@@ -7,6 +7,8 @@ import (
 	"io"
 	"os"
 	"time"
+
+	"github.com/furrow/furrow/internal/brokers"
 )
 
 // growthWorkload keeps Furrow's default, durable settings.
@@ -100,8 +102,9 @@ func (o *options) statureAt(dir string, sizeBytes int64) (result stature, err er
 			}
 			rates = append(rates, s.rate())
 		}
-		// Reading everything first makes the heap show whatever a reader leaves behind.
-		err := l.check(l.store)
+		// Reading everything first makes the heap show whatever a reader leaves behind. The checkpoint empties the
+		// journal, whose messages in memory come and go whatever the store's size.
+		err := errors.Join(l.check(l.store), brokers.Store(l.store.(*furrowStore).broker).Checkpoint())
 		result.heapBytes, messages = liveHeapBytes(), l.messages()
 		return err
 	}); err != nil {
