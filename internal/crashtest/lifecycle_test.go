@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"sync"
 	"sync/atomic"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -110,5 +111,35 @@ func TestAnIdleStoreTriesAgainToFreeItsJournal(t *testing.T) {
 		require.ErrorIs(t, r.store.Health(), simfs.ErrIO)
 		r.sleep(time.Minute)
 		require.NoError(t, r.store.Health())
+	})
+}
+
+// The creation fails once topic.json is durable, and so does the sync that would
+// undo that. A later try must not remove the partitions' folders before it.
+func TestAFailedCreationIsUndoneInOrder(t *testing.T) {
+	scenario(t, simfs.Options{}, store.Options{}, func(t *testing.T, r *rig) {
+		r.open()
+		r.fragile = true
+		syncs, syncsAtRemoval := 0, 0
+		r.failCalls(func(call simfs.Call) error {
+			if call.Op == simfs.OpRemove && strings.HasSuffix(call.Path, "/t/0") {
+				syncsAtRemoval = syncs
+			}
+			if call.Op != simfs.OpSyncDir || !strings.HasSuffix(call.Path, "/t") {
+				return nil
+			}
+			switch syncs++; syncs {
+			case 2:
+				return simfs.LateError{Err: simfs.ErrIO}
+			case 3:
+				return simfs.ErrIO
+			}
+			return nil
+		})
+		r.create("t", topic.Config{Partitions: 8})
+		r.cutEveryCall()
+		r.maintain()
+		r.settle()
+		assert.Equal(t, 4, syncsAtRemoval)
 	})
 }

@@ -289,8 +289,9 @@ func (s *Store) removeRemains(c *catalogue, name string) error {
 	dir := topicPath(s.dir, name)
 	entries, err := s.fs.List(dir)
 	for _, entry := range entries {
-		if err == nil && entry.Name == topicFileName {
-			// A creation that failed late. It must go before its folders do.
+		if err == nil && (entry.Name == topicFileName || entry.Name == deletedName) {
+			// After a creation that failed late, topic.json must go before the
+			// folders do, and an earlier try may not have synced that.
 			err = cmp.Or(s.markDeleted(name), s.fs.SyncDir(dir))
 		}
 	}
