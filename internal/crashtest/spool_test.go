@@ -137,3 +137,107 @@ func TestRepairOfAManifestKeepsWhatWasSpooled(t *testing.T) {
 		require.NoError(t, s.Close())
 	})
 }
+
+// endOf returns where the topic "t" ends once a disk has been recovered.
+func endOf(t *testing.T, disk *simfs.FS) int64 {
+	t.Helper()
+	s, err := store.Open(storeDir, store.Options{FS: disk})
+	require.NoError(t, err)
+	defer func() { require.NoError(t, s.Close()) }()
+	found, err := s.Topic("t")
+	require.NoError(t, err)
+	return found.Partitions()[0].End()
+}
+
+func TestNothingIsSpooledWhileTheStoreMayPassForReplicated(t *testing.T) {
+	for name, change := range map[string]func(t *testing.T, r *rig){
+		"a hand-over that failed": func(t *testing.T, r *rig) {
+			renamed := false
+			r.failCalls(func(call simfs.Call) error {
+				if renamed = renamed || call.Op == simfs.OpRename && strings.Contains(call.Path, "furrow.json"); renamed && call.IsSync() {
+					return simfs.ErrIO
+				}
+				return nil
+			})
+			require.Error(t, r.store.SetManaged(true))
+		},
+		"a taking back that is not finished": func(t *testing.T, r *rig) {
+			require.NoError(t, r.store.SetManaged(true))
+			r.failCalls(simfs.FailNth(1, func(call simfs.Call) bool { return strings.Contains(call.Path, "furrow.json") }, simfs.ErrIO))
+			require.Error(t, r.store.SetManaged(false))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withSpooled(t, func(t *testing.T, r *rig) {
+				change(t, r)
+				r.failCalls(nil)
+				r.fill("t", 0, 50)
+				assert.EqualValues(t, 100, endOf(t, r.disk.KillCopy()))
+
+				require.NoError(t, r.store.SetManaged(false))
+				r.fill("t", 0, 50)
+				assert.NotEmpty(t, files(t, r.disk, storeDir, "spool.0"), "spools are used again")
+				assert.EqualValues(t, 150, endOf(t, r.disk.KillCopy()))
+			})
+		})
+	}
+}
+
+func TestRepairBringsBackNothingThatWasCut(t *testing.T) {
+	for _, lost := range []string{"", "/journal/checkpoint"} {
+		withSpooled(t, func(t *testing.T, r *rig) {
+			r.truncate("t", 0, 30)
+			r.fill("t", 0, 1) // it is as long as the one that was cut there
+			disk := r.disk.KillCopy()
+			if lost != "" {
+				require.NoError(t, disk.Remove(storeDir+lost))
+			}
+			_, err := store.Repair(t.Context(), storeDir, store.Options{FS: disk})
+			require.NoError(t, err)
+			assert.EqualValues(t, 31, endOf(t, disk), "without %q", lost)
+		})
+	}
+}
+
+func TestRepairOfTheCheckpointKeepsWhatWasSpooledInALaterEpoch(t *testing.T) {
+	withSpooled(t, func(t *testing.T, r *rig) {
+		r.reopen()
+		r.fill("t", 0, 1)
+		r.kill()
+		r.open()
+		r.fill("t", 0, 49)
+		disk := r.disk.KillCopy()
+		require.NoError(t, disk.Remove(storeDir+"/journal/checkpoint"))
+		_, err := store.Repair(t.Context(), storeDir, store.Options{FS: disk})
+		require.NoError(t, err)
+		assert.EqualValues(t, 100, endOf(t, disk))
+	})
+}
+
+func TestAnInterruptedRepairOfAManifestKeepsWhatWasSpooled(t *testing.T) {
+	withSpooled(t, func(t *testing.T, r *rig) {
+		r.reopen()
+		r.fill("t", 0, 50)
+		disk := r.disk.KillCopy()
+		require.NoError(t, disk.Remove(storeDir+"/topics/t/0/manifest"))
+		var copies []*simfs.FS
+		disk.SetHook(func(call simfs.Call) error {
+			if call.IsSync() {
+				copies = append(copies, disk.KillCopy())
+			}
+			return nil
+		})
+		_, err := store.Repair(t.Context(), storeDir, store.Options{FS: disk})
+		require.NoError(t, err)
+		require.NotEmpty(t, copies)
+		for _, killed := range copies {
+			_, err := store.Repair(t.Context(), storeDir, store.Options{FS: killed})
+			require.NoError(t, err)
+			assert.EqualValues(t, 100, endOf(t, killed))
+		}
+	})
+}
+
+func TestABackupHasWhatWasSpooled(t *testing.T) {
+	withSpooled(t, func(_ *testing.T, r *rig) { r.backUp() })
+}

@@ -95,6 +95,7 @@ type Partition struct {
 	inSync     int
 	unwritable error // damage to the last segment
 	spooling   spooling
+	rebuilt    bool // for a recovery: the epochs are only Rebuild's guess
 
 	// The journal's frames in (savedSequence, state.sequence] may hold entries
 	// that are in no segment's file yet.

@@ -51,6 +51,9 @@ func Load(setup Setup, mark []byte) (*Partition, error) {
 		p.state = state{}
 		p.condemn(err)
 	}
+	if p.rebuilt = p.state.sequence == rebuiltSequence; p.rebuilt {
+		p.state.sequence = 0
+	}
 	p.savedSequence.Store(p.state.sequence)
 	return p, nil
 }
@@ -81,6 +84,7 @@ func (p *Partition) Replay(sequence int64, e *journal.Entry) (damage *fault.Corr
 	}
 	if len(e.Note) > 0 {
 		p.state.note.decode(&envelope.Reader{Data: e.Note})
+		p.rebuilt = false
 	}
 	if e.Offset > log.End() {
 		if damage, err = log.Bridge(seglog.Place{Base: e.Base, Position: e.Position, Offset: e.Offset}, e.Millis); err != nil {
@@ -122,8 +126,6 @@ type Beyond struct {
 	// Runs are the partition's spools, read before the scan so that a live
 	// writer's bytes are met in one or the other.
 	Runs []spool.Run
-	// AnyEpoch is for a repair, which may have had to raise the epoch.
-	AnyEpoch bool
 }
 
 // Expose takes in what lies beyond the journal, and shows readers the log.
@@ -139,7 +141,7 @@ func (p *Partition) Expose(beyond Beyond, nowMillis int64) error {
 		}
 	}
 	for _, run := range beyond.Runs {
-		p.unspool(run, beyond.AnyEpoch, nowMillis)
+		p.unspool(run, nowMillis)
 	}
 	log := p.log()
 	if log.End() < log.Start() {
@@ -186,7 +188,7 @@ func (p *Partition) Finish(crashed bool, nowMillis int64) ([]segfile.Aside, erro
 func (p *Partition) Adopt(newer *Partition) {
 	p.mu.Lock()
 	old := p.current.Swap(newer.log())
-	p.state, p.managed = newer.state, newer.managed
+	p.state, p.managed, p.rebuilt = newer.state, newer.managed, newer.rebuilt
 	p.savedSequence.Store(newer.savedSequence.Load())
 	p.config.Store(newer.Config())
 	p.role.Store(newer.role.Load())

@@ -69,10 +69,11 @@ func (p *Partition) returnSpool() {
 }
 
 // unspool takes in whatever part of a run follows on from the log's end, with mu
-// held. A run of another epoch may hold what has been cut since.
-func (p *Partition) unspool(run spool.Run, anyEpoch bool, nowMillis int64) {
+// held. A run of an earlier epoch may hold what has been cut since. One of a later
+// epoch is met by a repair, when the record of that epoch is lost.
+func (p *Partition) unspool(run spool.Run, nowMillis int64) {
 	log := p.log()
-	if p.managed || !p.state.direct || !anyEpoch && run.Epoch != p.state.epochs.last() {
+	if p.managed || !p.state.direct || run.Epoch < p.state.epochs.last() && !p.rebuilt {
 		return
 	}
 	for data, position := run.Data, run.Position; len(data) > 0; {

@@ -2,6 +2,10 @@ package replica
 
 import "github.com/furrow/furrow/internal/envelope"
 
+// rebuiltSequence is the sequence, in place of 0, of the state that Rebuild saves.
+// It tells the epoch that a repair raised from one that a cut did.
+const rebuiltSequence = -1
+
 // state is what a partition saves with its log, in this order.
 type state struct {
 	// sequence is the last journal frame that the state includes. A replay skips

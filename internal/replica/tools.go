@@ -45,7 +45,7 @@ func Rebuild(ctx context.Context, dir *segfile.Dir, mark []byte) ([]seglog.Loss,
 			s.epochs = s.epochs.begin(b.LeaderEpoch(), 0, first)
 		}
 	}, func(end int64) []byte {
-		s.highWatermark, s.direct = end, true
+		s.sequence, s.highWatermark, s.direct = rebuiltSequence, end, true
 		s.epochs = s.epochs.begin(s.epochs.last()+1, 0, end)
 		return s.encode()
 	})
@@ -59,5 +59,5 @@ func (p *Partition) Distrust(runs []spool.Run, nowMillis int64) error {
 		p.state.direct = true
 	}
 	p.mu.Unlock()
-	return p.Expose(Beyond{Scan: true, Runs: runs, AnyEpoch: true}, nowMillis)
+	return p.Expose(Beyond{Scan: true, Runs: runs}, nowMillis)
 }

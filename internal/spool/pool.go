@@ -66,7 +66,7 @@ func (p *Pool) Suits(sizeBytes int) bool {
 	return p != nil && sizeBytes <= p.sizeBytes/appendsPerSpool && !p.suspended.Load()
 }
 
-// Suspend makes no append suit, or ends that.
+// Suspend makes no append suit and starts no loan, or ends that.
 func (p *Pool) Suspend(suspended bool) { p.suspended.Store(suspended) }
 
 // Take lends a spool to a log that has lately made a number of small writes. It
@@ -78,6 +78,9 @@ func (p *Pool) Take(writes int) *Spool {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if p.suspended.Load() {
+		return nil // under the lock, so that what Lent says after a Suspend stays true
+	}
 	if len(p.free) == 0 && len(p.all) < p.count {
 		p.add()
 	}

@@ -211,10 +211,10 @@ func (s *Store) SetManaged(managed bool) error {
 		write := func() error {
 			return s.space.withReserve(func() error { return writeIdentity(s.fs, s.dir, s.id, managed) })
 		}
+		// A managed store's recovery passes over the spools. So none is used until
+		// the file is known to say otherwise, which after a failure it is not.
+		s.spools.Suspend(true)
 		if managed {
-			// A managed store's recovery passes over the spools.
-			s.spools.Suspend(true)
-			defer s.spools.Suspend(false)
 			if s.spools.Lent() {
 				if err := s.Checkpoint(); err != nil {
 					return err
@@ -231,6 +231,8 @@ func (s *Store) SetManaged(managed bool) error {
 		if err := s.Checkpoint(); err != nil || managed {
 			return err
 		}
-		return write()
+		err := write()
+		s.spools.Suspend(err != nil)
+		return err
 	})
 }

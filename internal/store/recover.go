@@ -100,7 +100,7 @@ func (l *loaded) advance(live bool) error {
 	}
 	nowMillis := time.Now().UnixMilli()
 	for p := range l.catalogue.partitions {
-		beyond := replica.Beyond{Scan: !l.checkpoint.clean, Runs: l.spoolsOf(p), AnyEpoch: l.replay.Salvage != nil}
+		beyond := replica.Beyond{Scan: !l.checkpoint.clean, Runs: l.spoolsOf(p)}
 		if err := p.Expose(beyond, nowMillis); err != nil {
 			return err
 		}
