@@ -1,11 +1,13 @@
 package seglog
 
 import (
+	"encoding/binary"
 	"fmt"
 	"math"
 	"math/rand/v2"
 	"testing"
 	"time"
+	"unsafe"
 
 	"github.com/stretchr/testify/require"
 
@@ -65,6 +67,45 @@ func TestCompactionWithFewerSlotsThanKeys(t *testing.T) {
 		require.False(t, due)
 		require.Zero(t, next)
 		require.NoError(t, files.Close())
+	}
+}
+
+func TestOnePassOfACompactionHoldsItsLimitOfKeys(t *testing.T) {
+	const limit = 786_432
+	for _, keys := range []int{limit, limit + 1} {
+		// Every key once, and then the first again.
+		l := logOf(t)
+		e := message.Encoder{BatchBytes: 64 << 10}
+		e.Reset(message.Encoding{}, 0, time.Now())
+		m := message.Message{Key: make([]byte, 4), Value: []byte{}}
+		for i := range keys + 1 {
+			binary.BigEndian.PutUint32(m.Key, uint32(i%keys))
+			if err := e.Add(&m); err != nil {
+				t.Fatal(err)
+			}
+		}
+		data, err := e.Finish()
+		require.NoError(t, err)
+		require.NoError(t, l.Active().Write(data, 1))
+		l.RollAt(l.End())
+		require.NoError(t, l.Save(l.Snapshot(nil), ToManifest))
+
+		terms := Compaction{
+			Limit: l.End(), SegmentBytes: DefaultSegmentBytes, NowMillis: 1000, MaxKeys: MaxCompactionKeys,
+			Reserve: func(int64) func() { return func() {} },
+		}
+		first := compactionPass{Compaction: terms, log: l, keys: newKeyMap()}
+		done, err := first.run(t.Context())
+		require.NoError(t, err)
+		require.Equal(t, keys == limit, done)
+		require.Equal(t, limit, first.keys.count)
+		require.Equal(t, 24<<20, cap(first.keys.slots)*int(unsafe.Sizeof(keySlot{})))
+		if !done {
+			_, err = l.Compact(t.Context(), terms)
+			require.NoError(t, err)
+		}
+		kept := offsets(t, l)
+		require.Equal(t, []int64{int64(keys), 1, int64(keys)}, []int64{int64(len(kept)), kept[0], kept[len(kept)-1]})
 	}
 }
 

@@ -2,6 +2,9 @@ package seglog
 
 import (
 	"math"
+	"runtime"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -58,30 +61,48 @@ func TestReaderOfAnUnlistedSegmentSkipsNothing(t *testing.T) {
 	}
 }
 
+// Retention raises the start and then shortens the list. To meet a read between
+// its own looks at the two, it does so after a delay that differs in every round.
 func TestReaderOvertakenByRetentionIsToldSo(t *testing.T) {
-	const count = 20_000
-	lengths := make([]int, count)
-	for i := range lengths {
-		lengths[i] = 1
-	}
-	l := logOf(t, lengths...)
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		for start := int64(1); start < count; start++ {
-			rest := l.Segments()[1:]
-			l.start.Store(start)
+	l := logOf(t, 1, 1)
+	whole := l.Segments()
+	rest := whole[1:]
+	const stop = -1
+	var asked, done atomic.Int64
+	var retention sync.WaitGroup
+	defer retention.Wait()
+	defer asked.Store(stop)
+	retention.Go(func() {
+		for round := int64(1); awaitChange(&asked, round-1) != stop; round++ {
+			l.start.Store(1)
 			l.segments.Store(&rest)
+			done.Store(round)
 		}
-	}()
-	for from := int64(0); from < count-1; from = l.Start() {
+	})
+	var data []byte
+	for round, began := int64(1), time.Now(); time.Since(began) < 300*time.Millisecond; round++ {
+		l.segments.Store(&whole)
+		l.start.Store(0)
+		asked.Store(round)
+		for range round % 512 {
+			l.Start()
+		}
 		var c Cursor
-		c.MoveTo(from)
-		if _, err := l.Read(&c, count, nil, 1); err != nil {
+		var err error
+		if data, err = l.Read(&c, 2, data[:0], 1); err != nil {
 			require.ErrorIs(t, err, fault.ErrOutOfRange)
-		} else {
-			require.Equal(t, from+1, c.Offset())
+		} else if c.Offset() != 1 {
+			t.Fatalf("in round %d, a read from offset 0 passed over it", round)
+		}
+		awaitChange(&done, round-1)
+	}
+}
+
+func awaitChange(value *atomic.Int64, old int64) int64 {
+	for spins := 1; value.Load() == old; spins++ {
+		if spins%4096 == 0 {
+			runtime.Gosched()
 		}
 	}
-	<-done
+	return value.Load()
 }
