@@ -273,6 +273,7 @@ func TestEndComesFromTheDataAndNotFromACheckpoint(t *testing.T) {
 		r.fill("t", 0, 3)
 		r.reopen()
 		r.fill("t", 0, 10)
+		synctest.Wait() // a roll starts a checkpoint, which may remove the spool
 		for _, name := range append(files(t, r.disk, storeDir, ".kafka"), files(t, r.disk, storeDir, "spool.0")...) {
 			require.NoError(t, vfs.ReplaceFile(r.disk, name, load(t, r.disk, name))) // the kernel wrote it out
 		}
