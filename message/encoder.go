@@ -40,7 +40,8 @@ func (e *Encoder) Reset(encoding Encoding, firstOffset int64, now time.Time) {
 }
 
 // Add copies m into the run. It fails as [Encoding.Check] does, or with
-// [fault.ErrTooLarge] when the run would pass 128 MiB, and then changes nothing.
+// [fault.ErrTooLarge] when the run, or with a codec its last batch, would pass
+// 128 MiB, and then adds nothing.
 func (e *Encoder) Add(m *Message) error {
 	if e.BatchBytes > 0 && e.builder.OpenBytes() >= e.BatchBytes {
 		if err := e.builder.Split(); err != nil {
