@@ -151,7 +151,7 @@ func serviceRows() []row {
 			listening, kfakeBroker).peakingAt(500 * mib),
 		readRow("W9f", "Kafka client on loopback: fetch", 1.5, batched(), listening, kfakeBroker),
 		appendRow("W9-req", "whole requests of 1,000 on 4 connections: produce, durable", 0,
-			requests.with(func(w *workload) { w.durability = durable }), byRequests(listening), byRequests(kfakeBroker)).peakingAt(800*mib),
+			requests.with(func(w *workload) { w.durability = durable }), byRequests(listening), byRequests(kfakeBroker)).peakingAt(800 * mib),
 		appendRow("W9n-req", "the same, no sync", 0, requests, byRequests(listening), byRequests(kfakeBroker)),
 		readRow("W9f-req", "whole requests on 1 connection: fetch", 0,
 			requests.with(func(w *workload) { w.writers = 1 }), byRequests(listening), byRequests(kfakeBroker)),
