@@ -65,7 +65,7 @@ func openStore(fs vfs.FS, dir string, o Options) (*store.Store, error) {
 }
 
 // Broker holds topics, and makes producers and consumers for them. It is safe
-// for concurrent use. The zero value is not usable: begin with [Open].
+// for concurrent use. Get one from [Open].
 type Broker struct {
 	backend backend.Backend
 	// closed is set, and done is closed, when Close begins.
@@ -111,6 +111,7 @@ func init() {
 	backend.Link(backend.Root[*Broker, Options]{
 		Wrap:      newBroker,
 		Backend:   func(b *Broker) backend.Backend { return b.backend },
+		Check:     func(b *Broker) error { return b.check(context.Background()) },
 		OpenStore: openStore,
 	})
 }
@@ -120,6 +121,9 @@ func init() {
 // error includes queued messages that failed. Further calls wait for the first,
 // and return nil.
 func (b *Broker) Close() error {
+	if b.unmade() {
+		return errUnmadeBroker
+	}
 	if b.closed.Swap(true) {
 		<-b.finished
 		return nil
@@ -161,6 +165,9 @@ func (b *Broker) untrack(c io.Closer) {
 
 // check is the first step of every call.
 func (b *Broker) check(ctx context.Context) error {
+	if b.unmade() {
+		return errUnmadeBroker
+	}
 	if b.closed.Load() {
 		return errBrokerClosed
 	}

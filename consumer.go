@@ -118,6 +118,9 @@ func (c *Consumer) Poll(ctx context.Context, records []Record) (int, error) {
 // Offset returns the position: the lowest offset that the next record can have.
 // Save it to resume later with [AtOffset].
 func (c *Consumer) Offset() int64 {
+	if c.unmade() {
+		return 0
+	}
 	if len(c.ahead) > 0 {
 		return c.ahead[0].Offset
 	}
@@ -161,6 +164,9 @@ func (c *Consumer) Rewind(ctx context.Context, offsets int64) error {
 
 // Close wakes a waiting call with [ErrClosed]. It is safe to call twice.
 func (c *Consumer) Close() error {
+	if c.unmade() {
+		return errUnmadeConsumer
+	}
 	if !c.closed.Swap(true) {
 		c.reader.Close()
 	}
@@ -176,10 +182,16 @@ func (c *Consumer) moveTo(offset, end int64) {
 }
 
 func (c *Consumer) check(ctx context.Context) error {
+	if c.unmade() {
+		return errUnmadeConsumer
+	}
 	if c.closed.Load() {
 		return fmt.Errorf("%s: the consumer is %w", backend.Place(c.topic, c.partition), ErrClosed)
 	}
-	return c.broker.check(ctx)
+	if c.broker.closed.Load() {
+		return errBrokerClosed
+	}
+	return ctx.Err()
 }
 
 func (c *Consumer) readAhead(ctx context.Context) error {

@@ -21,6 +21,8 @@
 //     cause, and also one of [ErrNotStored] and [ErrOutcomeUnknown], which says
 //     whether sending again could store the message twice. What a topic's
 //     format or a broker cannot do is [errors.ErrUnsupported].
+//   - A handle that is nil or zero gives [ErrInvalid], and one that is closed
+//     [ErrClosed]. Neither panics. As elsewhere in Go, a context must not be nil.
 package furrow
 
 import (

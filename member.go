@@ -80,6 +80,9 @@ func (b *Broker) JoinGroup(ctx context.Context, options GroupOptions) (*Member, 
 
 // ID returns the member's id. One that was made up may change when it joins again.
 func (m *Member) ID() string {
+	if m.unmade() {
+		return ""
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.membership.ID()
@@ -92,6 +95,9 @@ func (m *Member) ID() string {
 // A partition that cannot be read gives its error again and again, until the
 // member seeks in it or pauses it.
 func (m *Member) Poll(ctx context.Context, records []Record) (int, error) {
+	if m.unmade() {
+		return 0, errUnmadeMember
+	}
 	if len(records) == 0 {
 		return 0, fmt.Errorf("%w: Poll needs room for a record, and the slice has length 0", ErrInvalid)
 	}
@@ -279,6 +285,9 @@ func (m *Member) Seek(ctx context.Context, p group.Partition, to Start) error {
 // Pause keeps partitions out of Poll until Resume, also if they come to the
 // member later. It keeps owning them, and must go on polling.
 func (m *Member) Pause(partitions ...group.Partition) {
+	if m.unmade() {
+		return
+	}
 	for _, p := range partitions {
 		m.paused[p] = true
 	}
@@ -286,6 +295,9 @@ func (m *Member) Pause(partitions ...group.Partition) {
 
 // Resume undoes Pause.
 func (m *Member) Resume(partitions ...group.Partition) {
+	if m.unmade() {
+		return
+	}
 	for _, p := range partitions {
 		delete(m.paused, p)
 		if h := m.held[p]; h != nil {
@@ -297,6 +309,9 @@ func (m *Member) Resume(partitions ...group.Partition) {
 // Positions returns the partitions that the member had at its last Poll, sorted,
 // each with the offset from which it will read next.
 func (m *Member) Positions() []group.Offset {
+	if m.unmade() {
+		return nil
+	}
 	var offsets []group.Offset
 	for _, p := range slices.SortedFunc(maps.Keys(m.held), group.Partition.Compare) {
 		offsets = append(offsets, group.Offset{Topic: p.Topic, Partition: p.Partition, Offset: m.held[p].lease.Offset()})
@@ -307,6 +322,9 @@ func (m *Member) Positions() []group.Offset {
 // Close leaves the group, without a commit or a callback, and wakes a waiting
 // Poll with [ErrClosed]. It is safe to call twice.
 func (m *Member) Close() error {
+	if m.unmade() {
+		return errUnmadeMember
+	}
 	m.mu.Lock()
 	if !m.closed {
 		m.closed = true

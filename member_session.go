@@ -186,6 +186,9 @@ func (m *Member) hasLeft() bool {
 }
 
 func (m *Member) check(ctx context.Context) error {
+	if m.unmade() {
+		return errUnmadeMember
+	}
 	select {
 	case <-m.done:
 		return inGroup(m.options.Group, fmt.Errorf("the member is %w", ErrClosed))

@@ -67,6 +67,9 @@ func (n *NamedProducer) Send(ctx context.Context, number int64, m Message) (Posi
 // SendBatch is [Producer.SendBatch] with a number for each message. Duplicates
 // are no error here: it counts them, gives them the offset -1, and stores the rest.
 func (n *NamedProducer) SendBatch(ctx context.Context, numbers []int64, messages []Message, positions []Position) (duplicates int, err error) {
+	if n.unmade() {
+		return 0, errUnmadeSend
+	}
 	p := n.producer
 	if len(numbers) != len(messages) {
 		return 0, backend.NotStored(p.topic, -1, fmt.Errorf("%w: %d numbers for %d messages", ErrInvalid, len(numbers), len(messages)))
@@ -81,6 +84,9 @@ func (n *NamedProducer) SendBatch(ctx context.Context, numbers []int64, messages
 
 // LastNumber returns the highest number that a partition has taken from this name.
 func (n *NamedProducer) LastNumber(ctx context.Context, partition int) (number int64, found bool, err error) {
+	if n.unmade() {
+		return 0, false, errUnmadeProducer
+	}
 	p := n.producer
 	if err = p.check(ctx); err == nil {
 		err = checkPartition(p.writer.Config(), partition)
@@ -92,7 +98,12 @@ func (n *NamedProducer) LastNumber(ctx context.Context, partition int) (number i
 }
 
 // Close refuses further sends. The partitions go on remembering the name.
-func (n *NamedProducer) Close() error { return n.producer.Close() }
+func (n *NamedProducer) Close() error {
+	if n.unmade() {
+		return errUnmadeProducer
+	}
+	return n.producer.Close()
+}
 
 func checkCarriesNumbers(config *topic.Config) error {
 	if config.Format != message.FormatV2 {

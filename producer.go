@@ -143,6 +143,9 @@ func (p *Producer) SendAsync(ctx context.Context, m Message, done func(Position,
 // atomic: each partition can fail alone. The error is a [*BatchError] that
 // gives each message's outcome.
 func (p *Producer) SendBatch(ctx context.Context, messages []Message, positions []Position) error {
+	if p.unmade() {
+		return errUnmadeSend
+	}
 	_, err := p.sendBatch(ctx, nil, messages, positions)
 	return err
 }
@@ -152,6 +155,9 @@ func (p *Producer) SendBatch(ctx context.Context, messages []Message, positions 
 // error matches [ErrConflict]. SendAt waits even at [AcksNone], takes up to
 // 65 MiB, and needs an embedded broker.
 func (p *Producer) SendAt(ctx context.Context, at Position, messages ...Message) error {
+	if p.unmade() {
+		return errUnmadeSend
+	}
 	if err := p.checkSendAt(ctx, at, messages); err != nil {
 		return backend.NotStored(p.topic, at.Partition, err)
 	}
@@ -181,6 +187,9 @@ func (p *Producer) checkSendAt(ctx context.Context, at Position, messages []Mess
 // Flush waits until every message queued before it has its outcome. It returns
 // an error if any has failed since the last Flush.
 func (p *Producer) Flush(ctx context.Context) error {
+	if p.unmade() {
+		return errUnmadeProducer
+	}
 	if p.closed.Load() {
 		return fmt.Errorf("topic %q: %w", p.topic, errProducerClosed)
 	}
@@ -190,6 +199,9 @@ func (p *Producer) Flush(ctx context.Context) error {
 // Close flushes, and refuses further sends. It gives up on a replica or a remote
 // broker that does not answer. Further calls wait for the first, and return nil.
 func (p *Producer) Close() error {
+	if p.unmade() {
+		return errUnmadeProducer
+	}
 	if p.closed.Swap(true) {
 		<-p.finished
 		return nil
@@ -209,6 +221,9 @@ func (p *Producer) check(ctx context.Context) error {
 }
 
 func (p *Producer) admit(ctx context.Context, m *Message) (partition int, err error) {
+	if p.unmade() {
+		return -1, errUnmadeSend
+	}
 	if err = p.check(ctx); err == nil {
 		partition, err = p.router.route(p.writer.Config(), m)
 	}

@@ -31,11 +31,10 @@ type TornWrite struct {
 
 // Recovery returns what [Open] found and did. It is zero for a remote broker.
 func (b *Broker) Recovery() Recovery {
-	s := b.backend.Store()
-	if s == nil {
+	if b.unmade() || b.backend.Store() == nil {
 		return Recovery{}
 	}
-	found := s.Recovery()
+	found := b.backend.Store().Recovery()
 	recovery := Recovery{Unclean: found.Unclean, ReplayedBytes: found.ReplayedBytes, Damage: slices.Clone(found.Damage)}
 	for _, torn := range found.SetAside {
 		recovery.TornWrites = append(recovery.TornWrites,
@@ -80,11 +79,10 @@ type Stats struct {
 // Stats returns the figures of the local store, and does no I/O. They are zero
 // for a remote broker.
 func (b *Broker) Stats() Stats {
-	s := b.backend.Store()
-	if s == nil {
+	if b.unmade() || b.backend.Store() == nil {
 		return Stats{}
 	}
-	stats := s.Stats()
+	stats := b.backend.Store().Stats()
 	return Stats{
 		SizeBytes:        stats.SizeBytes,
 		QuotaBytes:       stats.QuotaBytes,

@@ -108,8 +108,8 @@ func ForceLeader(ctx context.Context, broker *furrow.Broker, topicName string, p
 
 // control has the cluster carry out an order or, without one, tell its status.
 func control(ctx context.Context, broker *furrow.Broker, order *node.Order) (answer []byte, err error) {
-	if broker == nil {
-		return nil, fmt.Errorf("%w: the broker is nil", furrow.ErrInvalid)
+	if err := brokers.Check(broker); err != nil {
+		return nil, err
 	}
 	switch b := brokers.Backend(broker).(type) {
 	case *backend:

@@ -21,6 +21,10 @@ type Node struct {
 	kafkaAddress string
 }
 
+var errUnmade = fmt.Errorf("%w: the Node is nil or zero: get one from Start", furrow.ErrInvalid)
+
+func (n *Node) unmade() bool { return n == nil || n.member == nil }
+
 // Start opens the store in dir, making it if need be, and starts a node on it.
 // It does not wait for the other nodes: [Node.WaitReady] does, and so does a first
 // call such as EnsureTopic. ctx bounds only this call.
@@ -72,23 +76,55 @@ func reachable(address, peerAddress string) string {
 
 // Broker returns the whole cluster as one broker. Closing it closes the node.
 // Its Health says why the node is out of service, while it is.
-func (n *Node) Broker() *furrow.Broker { return n.broker }
+func (n *Node) Broker() *furrow.Broker {
+	if n.unmade() {
+		return nil
+	}
+	return n.broker
+}
 
 // KafkaAddress returns the address that Kafka's clients are told to use, or ""
 // without [Options.Kafka].
-func (n *Node) KafkaAddress() string { return n.kafkaAddress }
+func (n *Node) KafkaAddress() string {
+	if n.unmade() {
+		return ""
+	}
+	return n.kafkaAddress
+}
 
 // WaitReady waits until the node is in service and knows a controller. If ctx ends
 // first, the error says what it was waiting for.
-func (n *Node) WaitReady(ctx context.Context) error { return n.member.Ready(ctx) }
+func (n *Node) WaitReady(ctx context.Context) error {
+	if n.unmade() {
+		return errUnmade
+	}
+	return n.member.Ready(ctx)
+}
 
 // Done is closed when the node has stopped, by [Node.Close] or because the
 // cluster has refused it for good. It must still be closed.
-func (n *Node) Done() <-chan struct{} { return n.member.Done() }
+func (n *Node) Done() <-chan struct{} {
+	if n.unmade() {
+		done := make(chan struct{})
+		close(done)
+		return done
+	}
+	return n.member.Done()
+}
 
 // Err says why [Node.Done] is closed, and is nil until then.
-func (n *Node) Err() error { return n.member.Err() }
+func (n *Node) Err() error {
+	if n.unmade() {
+		return errUnmade
+	}
+	return n.member.Err()
+}
 
 // Close flushes the broker's producers, hands the node's partitions to other
 // nodes, and closes the store. It is safe to call more than once.
-func (n *Node) Close() error { return n.broker.Close() }
+func (n *Node) Close() error {
+	if n.unmade() {
+		return errUnmade
+	}
+	return n.broker.Close()
+}

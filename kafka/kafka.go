@@ -38,6 +38,10 @@ type Listener struct {
 	close               func()
 }
 
+var errUnmade = fmt.Errorf("%w: the Listener is nil or zero: get one from Listen", furrow.ErrInvalid)
+
+func (l *Listener) unmade() bool { return l == nil || l.close == nil }
+
 // Listen starts to serve broker, and returns once clients can connect. It
 // reports on its connections through the broker's logger.
 //
@@ -68,8 +72,8 @@ func Listen(broker *furrow.Broker, options Options) (*Listener, error) {
 // serverOf returns the server of a cluster's node, which its peers use too, or
 // else a new one that the caller owns.
 func serverOf(broker *furrow.Broker) (server *kafkaserver.Server, owned bool, err error) {
-	if broker == nil {
-		return nil, false, fmt.Errorf("%w: the broker is nil", furrow.ErrInvalid)
+	if err := brokers.Check(broker); err != nil {
+		return nil, false, err
 	}
 	store := brokers.Store(broker)
 	if store == nil {
@@ -91,15 +95,28 @@ func serverOf(broker *furrow.Broker) (server *kafkaserver.Server, owned bool, er
 
 // Address returns the address that the listener is bound to, with the port that
 // the system chose if the options asked for port 0.
-func (l *Listener) Address() string { return l.address }
+func (l *Listener) Address() string {
+	if l.unmade() {
+		return ""
+	}
+	return l.address
+}
 
 // AdvertisedAddress returns [Options.AdvertisedAddress], or else [Listener.Address].
-func (l *Listener) AdvertisedAddress() string { return l.advertised }
+func (l *Listener) AdvertisedAddress() string {
+	if l.unmade() {
+		return ""
+	}
+	return l.advertised
+}
 
 // Close stops accepting, answers the writes under way, ends every connection,
 // and waits for all of that. A client that does not take its replies gets a
 // second. The broker stays open. Close is safe to call more than once.
 func (l *Listener) Close() error {
+	if l.unmade() {
+		return errUnmade
+	}
 	l.close()
 	return nil
 }

@@ -65,6 +65,10 @@ type Log struct {
 	compacting sync.Mutex
 }
 
+var errUnmade = fmt.Errorf("%w: the Log is nil or zero: get one from Open", fault.ErrInvalid)
+
+func (l *Log) unmade() bool { return l == nil || l.partition == nil }
+
 type appender struct {
 	encoder message.Encoder
 	append  replica.Append
@@ -88,20 +92,41 @@ func open(fs vfs.FS, dir string, o Options) (*Log, error) {
 }
 
 // SetAside returns the files into which Open moved a torn tail, if it found one.
-func (l *Log) SetAside() []string { return append([]string(nil), l.partition.SetAside...) }
+func (l *Log) SetAside() []string {
+	if l.unmade() {
+		return nil
+	}
+	return append([]string(nil), l.partition.SetAside...)
+}
 
 // Start returns the lowest offset that can be read.
-func (l *Log) Start() int64 { return l.partition.Start() }
+func (l *Log) Start() int64 {
+	if l.unmade() {
+		return 0
+	}
+	return l.partition.Start()
+}
 
 // End returns the offset that the next message will get.
-func (l *Log) End() int64 { return l.partition.End() }
+func (l *Log) End() int64 {
+	if l.unmade() {
+		return 0
+	}
+	return l.partition.End()
+}
 
 // Append stores the messages at consecutive offsets, and returns the first. In
 // format 2, or compressed, a crash keeps all of them or none. The error matches
 // [fault.ErrNotStored] or [fault.ErrOutcomeUnknown].
 func (l *Log) Append(messages ...message.Message) (first int64, err error) {
+	if l.unmade() {
+		return -1, fmt.Errorf("%w: %w", fault.ErrNotStored, errUnmade)
+	}
 	if len(messages) == 0 {
-		return l.End(), l.partition.Err()
+		if err := l.partition.Err(); err != nil {
+			return -1, fmt.Errorf("%w: %w", fault.ErrNotStored, err)
+		}
+		return l.End(), nil
 	}
 	a, _ := l.appenders.Get().(*appender)
 	data, err := l.encode(&a.encoder, messages)
@@ -136,6 +161,9 @@ func (l *Log) encode(e *message.Encoder, messages []message.Message) ([]byte, er
 // Records yields the messages from an offset on, and ends when it has caught up
 // with the log, or after an error. Their bytes are the caller's.
 func (l *Log) Records(from int64) iter.Seq2[message.Record, error] {
+	if l.unmade() {
+		return func(yield func(message.Record, error) bool) { yield(message.Record{}, errUnmade) }
+	}
 	return func(yield func(message.Record, error) bool) {
 		var cursor replica.Cursor
 		var decoder message.Decoder
@@ -163,16 +191,27 @@ func (l *Log) Records(from int64) iter.Seq2[message.Record, error] {
 }
 
 // Wait returns once End is above offset.
-func (l *Log) Wait(ctx context.Context, offset int64) error { return l.partition.WaitPast(ctx, offset) }
+func (l *Log) Wait(ctx context.Context, offset int64) error {
+	if l.unmade() {
+		return errUnmade
+	}
+	return l.partition.WaitPast(ctx, offset)
+}
 
 // OffsetAt returns the lowest offset whose message's timestamp is t or later.
 func (l *Log) OffsetAt(t time.Time) (offset int64, found bool, err error) {
+	if l.unmade() {
+		return 0, false, errUnmade
+	}
 	offset, _, found, err = l.partition.OffsetAt(t.UnixMilli())
 	return offset, found, err
 }
 
 // Sync makes every append so far durable. Only a log with NoSync needs it.
 func (l *Log) Sync() error {
+	if l.unmade() {
+		return errUnmade
+	}
 	if err := l.partition.Err(); err != nil {
 		return err
 	}
@@ -183,4 +222,9 @@ func (l *Log) Sync() error {
 }
 
 // Close syncs the log and releases the directory. Later calls do nothing.
-func (l *Log) Close() error { return l.partition.Close() }
+func (l *Log) Close() error {
+	if l.unmade() {
+		return errUnmade
+	}
+	return l.partition.Close()
+}

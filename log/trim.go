@@ -14,6 +14,9 @@ import (
 // log's end. A batch is never split, so offset must be one that an Append
 // returned; in formats 0 and 1 without compression it may be any.
 func (l *Log) Truncate(offset int64) error {
+	if l.unmade() {
+		return errUnmade
+	}
 	var cursor replica.Cursor
 	cursor.MoveTo(offset)
 	data, err := l.partition.Read(&cursor, nil, 1)
@@ -39,11 +42,19 @@ func (l *Log) Truncate(offset int64) error {
 
 // DeleteBefore durably raises the log's start to offset, and removes the files
 // that lie wholly below it.
-func (l *Log) DeleteBefore(offset int64) error { return l.partition.DeleteBefore(offset) }
+func (l *Log) DeleteBefore(offset int64) error {
+	if l.unmade() {
+		return errUnmade
+	}
+	return l.partition.DeleteBefore(offset)
+}
 
 // Retain deletes the oldest segments for as long as one's last append is older
 // than age, or sizeBytes would remain without it. Zero turns either rule off.
 func (l *Log) Retain(age time.Duration, sizeBytes int64) error {
+	if l.unmade() {
+		return errUnmade
+	}
 	if age < 0 || sizeBytes < 0 {
 		return fmt.Errorf("%w: a retention of %v and %d bytes is negative", fault.ErrInvalid, age, sizeBytes)
 	}
@@ -55,6 +66,9 @@ func (l *Log) Retain(age time.Duration, sizeBytes int64) error {
 // kept, and so are messages without a key. A tombstone, a key with a nil value,
 // goes in the first Compact that comes tombstoneTime after the one that met it.
 func (l *Log) Compact(ctx context.Context, tombstoneTime time.Duration) error {
+	if l.unmade() {
+		return errUnmade
+	}
 	if tombstoneTime < 0 {
 		return fmt.Errorf("%w: tombstone time %v is negative", fault.ErrInvalid, tombstoneTime)
 	}

@@ -42,6 +42,10 @@ type Epoch struct {
 // Partition is an open replica. It is safe for concurrent use.
 type Partition struct{ replica *lone.Partition }
 
+var errUnmade = fmt.Errorf("%w: the Partition is nil or zero: get one from Open", fault.ErrInvalid)
+
+func (p *Partition) unmade() bool { return p == nil || p.replica == nil }
+
 // Open opens the replica in dir, and creates it if dir is missing or empty.
 func Open(dir string, options Options) (*Partition, error) {
 	o := options.Log
@@ -57,20 +61,39 @@ func Open(dir string, options Options) (*Partition, error) {
 // Offsets returns the lowest offset that can be read, the one below which
 // consumers may read, and the one that the next message will get.
 func (p *Partition) Offsets() (start, highWatermark, end int64) {
+	if p.unmade() {
+		return 0, 0, 0
+	}
 	return p.replica.Start(), p.replica.HighWatermark(), p.replica.End()
 }
 
 // Lead makes the replica the leader. An epoch below one in its log is [fault.ErrFenced].
-func (p *Partition) Lead(epoch int32) error { return p.replica.Lead(epoch) }
+func (p *Partition) Lead(epoch int32) error {
+	if p.unmade() {
+		return errUnmade
+	}
+	return p.replica.Lead(epoch)
+}
 
 // Follow makes the replica a follower. Appends then fail with an error that
 // names leader.
-func (p *Partition) Follow(epoch int32, leader string) error { return p.replica.Follow(epoch, leader) }
+func (p *Partition) Follow(epoch int32, leader string) error {
+	if p.unmade() {
+		return errUnmade
+	}
+	if err := p.replica.Err(); err != nil {
+		return err
+	}
+	return p.replica.Follow(epoch, leader)
+}
 
 // Append checks batches from one producer, gives them their offsets in place,
 // and stores them on a leader at [first, next). An idempotent producer sends one
 // batch at a time; a retry returns its original offsets.
 func (p *Partition) Append(batches []byte) (first, next int64, err error) {
+	if p.unmade() {
+		return -1, -1, fmt.Errorf("%w: %w", fault.ErrNotStored, errUnmade)
+	}
 	if err := validate(batches); err != nil {
 		return -1, -1, fmt.Errorf("%w: %w", fault.ErrNotStored, err)
 	}
@@ -104,6 +127,12 @@ func validate(batches []byte) error {
 // Copy stores on a follower, byte for byte, what Fetch gave on its leader.
 // epochs are the leader's, and their last must be the one that the replica follows.
 func (p *Partition) Copy(batches []byte, epochs []Epoch) error {
+	if p.unmade() {
+		return fmt.Errorf("%w: %w", fault.ErrNotStored, errUnmade)
+	}
+	if err := p.replica.Err(); err != nil {
+		return fmt.Errorf("%w: %w", fault.ErrNotStored, err)
+	}
 	if len(epochs) == 0 || epochs[len(epochs)-1].Epoch != p.replica.Role().Epoch {
 		return fmt.Errorf("%w: %w: the batches are not from the leader that is followed", fault.ErrNotStored, fault.ErrFenced)
 	}
@@ -122,6 +151,9 @@ func (p *Partition) Copy(batches []byte, epochs []Epoch) error {
 // Read returns whole batches below the high watermark, from the one that holds
 // offset: up to maxBytes, or one larger batch, and none at the end.
 func (p *Partition) Read(offset int64, maxBytes int) ([]byte, error) {
+	if p.unmade() {
+		return nil, errUnmade
+	}
 	var cursor replica.Cursor
 	cursor.MoveTo(offset)
 	return p.replica.Read(&cursor, nil, maxBytes)
@@ -129,6 +161,9 @@ func (p *Partition) Read(offset int64, maxBytes int) ([]byte, error) {
 
 // Fetch is Read as far as the end, for followers.
 func (p *Partition) Fetch(offset int64, maxBytes int) ([]byte, error) {
+	if p.unmade() {
+		return nil, errUnmade
+	}
 	var cursor replica.Cursor
 	cursor.MoveTo(offset)
 	return p.replica.ReadUncommitted(&cursor, nil, maxBytes)
@@ -136,14 +171,25 @@ func (p *Partition) Fetch(offset int64, maxBytes int) ([]byte, error) {
 
 // Wait returns once the high watermark is above offset.
 func (p *Partition) Wait(ctx context.Context, offset int64) error {
+	if p.unmade() {
+		return errUnmade
+	}
 	return p.replica.WaitPast(ctx, offset)
 }
 
 // AdvanceHighWatermark raises the high watermark to offset, or as far as the end.
-func (p *Partition) AdvanceHighWatermark(offset int64) { p.replica.AdvanceHighWatermark(offset) }
+func (p *Partition) AdvanceHighWatermark(offset int64) {
+	if p.unmade() {
+		return
+	}
+	p.replica.AdvanceHighWatermark(offset)
+}
 
 // Epochs returns the epochs that have messages here, and a leader's own.
 func (p *Partition) Epochs() (epochs []Epoch) {
+	if p.unmade() {
+		return nil
+	}
 	for _, e := range p.replica.Epochs() {
 		epochs = append(epochs, Epoch(e))
 	}
@@ -152,14 +198,34 @@ func (p *Partition) Epochs() (epochs []Epoch) {
 
 // EpochEnd returns the highest epoch here that is not above the one asked for,
 // or -1, and the offset at which it ended: the log's end, if it has not.
-func (p *Partition) EpochEnd(epoch int32) (found int32, end int64) { return p.replica.EpochEnd(epoch) }
+func (p *Partition) EpochEnd(epoch int32) (found int32, end int64) {
+	if p.unmade() {
+		return -1, 0
+	}
+	return p.replica.EpochEnd(epoch)
+}
 
 // Truncate durably removes the batch that holds offset, and all after it.
-func (p *Partition) Truncate(offset int64) error { return p.replica.Truncate(offset) }
+func (p *Partition) Truncate(offset int64) error {
+	if p.unmade() {
+		return errUnmade
+	}
+	return p.replica.Truncate(offset)
+}
 
 // DeleteBefore durably raises the start to offset. On a leader that may not lie
 // beyond the high watermark.
-func (p *Partition) DeleteBefore(offset int64) error { return p.replica.DeleteBefore(offset) }
+func (p *Partition) DeleteBefore(offset int64) error {
+	if p.unmade() {
+		return errUnmade
+	}
+	return p.replica.DeleteBefore(offset)
+}
 
 // Close syncs the replica and releases the directory. Later calls do nothing.
-func (p *Partition) Close() error { return p.replica.Close() }
+func (p *Partition) Close() error {
+	if p.unmade() {
+		return errUnmade
+	}
+	return p.replica.Close()
+}

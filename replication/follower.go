@@ -32,6 +32,10 @@ type FollowerOptions struct {
 // concurrent use.
 type Follower struct{ follower *standby.Follower }
 
+var errUnmadeFollower = fmt.Errorf("%w: the Follower is nil or zero: get one from Follow", fault.ErrInvalid)
+
+func (f *Follower) unmade() bool { return f == nil || f.follower == nil }
+
 // Follow makes b a follower. b is empty, or was a leader or follower of the same
 // store; other data is refused with [furrow.ErrConflict]. Follow does not wait
 // for the leader, and reconnects for as long as it takes.
@@ -59,7 +63,12 @@ func Follow(b *furrow.Broker, options FollowerOptions) (*Follower, error) {
 // WaitCaughtUp returns once the follower is connected and in the in-sync set or,
 // if it is asynchronous, has all that the leader has told it of. It waits for a
 // leader that is down, but returns a refusal at once.
-func (f *Follower) WaitCaughtUp(ctx context.Context) error { return f.follower.WaitCaughtUp(ctx) }
+func (f *Follower) WaitCaughtUp(ctx context.Context) error {
+	if f.unmade() {
+		return errUnmadeFollower
+	}
+	return f.follower.WaitCaughtUp(ctx)
+}
 
 // FollowerStats is a follower's view of itself.
 type FollowerStats struct {
@@ -79,6 +88,9 @@ type FollowerStats struct {
 
 // Stats returns the present figures.
 func (f *Follower) Stats() FollowerStats {
+	if f.unmade() {
+		return FollowerStats{Err: errUnmadeFollower}
+	}
 	s := f.follower.Status()
 	return FollowerStats{Leader: s.Leader, Epoch: s.Epoch, Connected: s.Connected, Promotable: s.Promotable, Lag: s.Lag, Err: s.Err}
 }
@@ -100,6 +112,9 @@ type PromoteOptions struct {
 // them to the new leader or remove them. A follower that is not in sync is
 // refused with [furrow.ErrConflict], and goes on following.
 func (f *Follower) Promote(options PromoteOptions) (*Leader, error) {
+	if f.unmade() {
+		return nil, errUnmadeFollower
+	}
 	resolved, err := options.Leader.resolve()
 	if err != nil {
 		return nil, err
@@ -110,6 +125,9 @@ func (f *Follower) Promote(options PromoteOptions) (*Leader, error) {
 // Close stops copying, and leaves the broker open for reads. The leader goes on
 // waiting for a follower that was in sync. After a promotion Close does nothing.
 func (f *Follower) Close() error {
+	if f.unmade() {
+		return errUnmadeFollower
+	}
 	f.follower.Close()
 	return nil
 }

@@ -36,6 +36,10 @@ func (o LeaderOptions) resolve() (standby.LeaderOptions, error) {
 // concurrent use.
 type Leader struct{ leader *standby.Leader }
 
+var errUnmadeLeader = fmt.Errorf("%w: the Leader is nil or zero: get one from Lead or Follower.Promote", fault.ErrInvalid)
+
+func (l *Leader) unmade() bool { return l == nil || l.leader == nil }
+
 // Lead makes b a leader, in a new epoch. b is a lone store, with or without
 // data, or one that led before; a follower takes over by [Follower.Promote].
 //
@@ -61,12 +65,20 @@ func wrap(leader *standby.Leader, err error) (*Leader, error) {
 }
 
 // Address returns where the leader listens, with the port that it was given.
-func (l *Leader) Address() string { return l.leader.Address() }
+func (l *Leader) Address() string {
+	if l.unmade() {
+		return ""
+	}
+	return l.leader.Address()
+}
 
 // WaitInSync returns once the named follower has caught up and joined the
 // in-sync set. From then on it has every write that is acknowledged at acks -1,
 // and can be promoted.
 func (l *Leader) WaitInSync(ctx context.Context, follower string) error {
+	if l.unmade() {
+		return errUnmadeLeader
+	}
 	return l.leader.WaitInSync(ctx, follower)
 }
 
@@ -75,7 +87,12 @@ func (l *Leader) WaitInSync(ctx context.Context, follower string) error {
 //
 // A follower that is away cannot learn of this. Do not promote it meanwhile: it
 // lacks what is acknowledged from now on.
-func (l *Leader) Remove(follower string) error { return l.leader.Remove(follower) }
+func (l *Leader) Remove(follower string) error {
+	if l.unmade() {
+		return errUnmadeLeader
+	}
+	return l.leader.Remove(follower)
+}
 
 // LeaderStats is a leader's view of its followers.
 type LeaderStats struct {
@@ -106,6 +123,9 @@ type FollowerProgress struct {
 
 // Stats returns the present figures.
 func (l *Leader) Stats() LeaderStats {
+	if l.unmade() {
+		return LeaderStats{Err: errUnmadeLeader}
+	}
 	epoch, followers, err := l.leader.Stats()
 	stats := LeaderStats{Epoch: epoch, Err: err}
 	for _, follower := range followers {
@@ -117,6 +137,9 @@ func (l *Leader) Stats() LeaderStats {
 // Close stops listening and drops the followers' connections. The broker stays
 // open for reads, and refuses writes. Closing the broker does this too.
 func (l *Leader) Close() error {
+	if l.unmade() {
+		return errUnmadeLeader
+	}
 	l.leader.Close()
 	return nil
 }
@@ -134,8 +157,8 @@ func Detach(b *furrow.Broker) error {
 }
 
 func local(b *furrow.Broker) (*store.Store, error) {
-	if b == nil {
-		return nil, fmt.Errorf("%w: the broker is nil", fault.ErrInvalid)
+	if err := brokers.Check(b); err != nil {
+		return nil, err
 	}
 	backend, ok := brokers.Backend(b).(*embedded.Backend)
 	if !ok {

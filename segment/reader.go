@@ -41,6 +41,10 @@ type Reader struct {
 	err     error
 }
 
+var errUnmade = fmt.Errorf("%w: the Reader is nil or zero: get one from Open", fault.ErrInvalid)
+
+func (r *Reader) unmade() bool { return r == nil || r.scanner == nil }
+
 // Open opens a file, to read as much of it as exists now.
 func Open(path string, options Options) (*Reader, error) {
 	file, err := vfs.OS.Open(path, vfs.Read)
@@ -65,6 +69,9 @@ func Open(path string, options Options) (*Reader, error) {
 // Next sets record to the next one, and reports whether there was one. After
 // false, see [Reader.Err]. A file knows no topic or partition, so those stay zero.
 func (r *Reader) Next(record *message.Record) bool {
+	if r.unmade() {
+		return false
+	}
 	if r.file == nil {
 		r.err = fmt.Errorf("segment reader: %w", fault.ErrClosed)
 	}
@@ -103,15 +110,28 @@ func (r *Reader) start(b batch.Batch) {
 }
 
 // Entry describes the entry that holds the record that Next last returned.
-func (r *Reader) Entry() Entry { return r.entry }
+func (r *Reader) Entry() Entry {
+	if r.unmade() {
+		return Entry{}
+	}
+	return r.entry
+}
 
 // Err returns why Next stopped before the end of the file, or nil. Damage, which
 // includes a torn last entry, is a [*fault.CorruptError] that names the byte at
 // which the entry starts.
-func (r *Reader) Err() error { return r.err }
+func (r *Reader) Err() error {
+	if r.unmade() {
+		return errUnmade
+	}
+	return r.err
+}
 
 // Close releases the file. A second call does nothing.
 func (r *Reader) Close() error {
+	if r.unmade() {
+		return errUnmade
+	}
 	file := r.file
 	if file == nil {
 		return nil

@@ -25,6 +25,9 @@ type PartitionerFunc func(m message.Message, partitions int) (int, error)
 
 // Partition calls f.
 func (f PartitionerFunc) Partition(m message.Message, partitions int) (int, error) {
+	if f == nil {
+		return 0, fmt.Errorf("%w: the PartitionerFunc is nil", fault.ErrInvalid)
+	}
 	return f(m, partitions)
 }
 

@@ -11,6 +11,7 @@ import (
 type Root[Broker, Options any] struct {
 	Wrap      func(Backend) Broker
 	Backend   func(Broker) Backend
+	Check     func(Broker) error
 	OpenStore func(fs vfs.FS, dir string, options Options) (*store.Store, error)
 }
 

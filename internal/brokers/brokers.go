@@ -17,6 +17,9 @@ func root() backend.Root[*furrow.Broker, furrow.Options] {
 // Wrap returns a Broker whose Close closes b.
 func Wrap(b backend.Backend) *furrow.Broker { return root().Wrap(b) }
 
+// Check refuses a Broker that is nil, zero or closed.
+func Check(b *furrow.Broker) error { return root().Check(b) }
+
 // Backend returns what b was made of.
 func Backend(b *furrow.Broker) backend.Backend { return root().Backend(b) }
 
