@@ -87,9 +87,9 @@ type Broker struct {
 // a crash it recovers; [Broker.Recovery] says what that took.
 //
 // A store has one writer at a time: a second gets [ErrLocked] at once. A
-// directory that holds other files and is no store is refused. That of a
-// cluster's node or a standby opens, but writes get [ErrNotLeader] until package
-// cluster or replication gives it its role.
+// directory that holds other files and is no store is refused, and so is writing
+// to one inside another store. That of a cluster's node or a standby opens, but
+// writes get [ErrNotLeader] until package cluster or replication gives it its role.
 func Open(dir string, options Options) (*Broker, error) {
 	s, err := openStore(nil, dir, options)
 	if err != nil {

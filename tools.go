@@ -2,7 +2,9 @@ package furrow
 
 import (
 	"context"
+	"fmt"
 
+	"github.com/furrow/furrow/internal/site"
 	"github.com/furrow/furrow/internal/store"
 )
 
@@ -69,9 +71,9 @@ type BackupOptions struct {
 }
 
 // Backup copies the store, as it is at one moment, into the directory dest,
-// which must be missing or empty. Sends go on meanwhile; retention and
-// compaction wait. Every message is checked on the way, so a damaged store fails
-// with [ErrCorrupt].
+// which must be missing or empty, and inside no store. Sends go on meanwhile;
+// retention and compaction wait. Every message is checked on the way, so a
+// damaged store fails with [ErrCorrupt].
 //
 // The copy has the topics, the groups' offsets and the producers' state. It
 // opens as a store of its own, not as a replica, and only once it is complete.
@@ -79,6 +81,9 @@ func (b *Broker) Backup(ctx context.Context, dest string, _ BackupOptions) error
 	s, err := b.local(ctx, "Backup")
 	if err != nil {
 		return err
+	}
+	if err := site.Check(dest); err != nil {
+		return fmt.Errorf("back up to %q: %w", dest, err)
 	}
 	return s.Backup(ctx, dest)
 }

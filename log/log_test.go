@@ -197,3 +197,16 @@ func TestRefusalsLeaveTheLogUsable(t *testing.T) {
 	_, err = Open(dir, Options{})
 	require.ErrorIs(t, err, fault.ErrCorrupt)
 }
+
+func TestALogStaysWhereItWasOpened(t *testing.T) {
+	home := t.TempDir()
+	t.Chdir(home)
+	_, err := Open("", Options{})
+	assert.ErrorIs(t, err, fault.ErrInvalid)
+	l := mustOpen(t, vfs.OS, "wal", Options{SegmentBytes: 64})
+	add(t, l, "before")
+	t.Chdir(t.TempDir())
+	add(t, l, "after")
+	require.NoError(t, l.Close())
+	assert.Equal(t, []string{"0:before", "1:after"}, contents(t, mustOpen(t, vfs.OS, filepath.Join(home, "wal"), Options{})))
+}

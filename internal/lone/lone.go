@@ -21,6 +21,7 @@ import (
 	"github.com/furrow/furrow/internal/replica"
 	"github.com/furrow/furrow/internal/segfile"
 	"github.com/furrow/furrow/internal/seglog"
+	"github.com/furrow/furrow/internal/site"
 	"github.com/furrow/furrow/internal/vfs"
 )
 
@@ -77,6 +78,18 @@ func Open(files vfs.FS, dir string, options Options, managed bool) (*Partition, 
 	config, err := options.config()
 	if err != nil {
 		return nil, err
+	}
+	if dir == "" {
+		return nil, fmt.Errorf("%w: the directory's name is empty", fault.ErrInvalid)
+	}
+	if files == vfs.OS {
+		if err := site.Check(dir); err != nil {
+			return nil, fmt.Errorf("open %q: %w", dir, err)
+		}
+		// The program may change its working directory while the log is open.
+		if dir, err = filepath.Abs(dir); err != nil {
+			return nil, err
+		}
 	}
 	p := &Partition{fs: files, dir: dir, files: filecache.New(files, maxOpenFiles, false), host: newHost()}
 	p.committer = replica.NewLoneCommitter(p.host)

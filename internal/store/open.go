@@ -13,6 +13,7 @@ import (
 	"github.com/furrow/furrow/internal/alarm"
 	"github.com/furrow/furrow/internal/filecache"
 	"github.com/furrow/furrow/internal/replica"
+	"github.com/furrow/furrow/internal/site"
 	"github.com/furrow/furrow/internal/vfs"
 )
 
@@ -71,6 +72,11 @@ func newStore(dir string, options Options) (*Store, error) {
 }
 
 func (s *Store) openWritable() error {
+	if s.fs == vfs.OS {
+		if err := site.Check(s.dir); err != nil {
+			return err
+		}
+	}
 	if err := s.claim(); err != nil {
 		return err
 	}
