@@ -469,6 +469,7 @@ func TestConsumeRefusesBadOptions(t *testing.T) {
 			{func(o *options) { o.Topics = manyTopics(10_000) }, furrow.ErrUnknownTopic, "t0"},
 			{func(o *options) { o.Topics = manyTopics(10_001) }, furrow.ErrTooLarge, "10000"},
 			{func(o *options) { o.From = furrow.AtOffset(5) }, furrow.ErrOutOfRange, "offset 5"},
+			{func(o *options) { o.SessionTimeout = time.Millisecond - 1 }, furrow.ErrInvalid, "at least 1ms"},
 			{func(o *options) { o.OutOfRange = 3 }, furrow.ErrInvalid, "OutOfRange"},
 			{func(o *options) { o.Workers = 10_001 }, furrow.ErrInvalid, "Workers"},
 			{func(o *options) { o.BufferBytes = 1<<30 + 1 }, furrow.ErrInvalid, "BufferBytes"},
@@ -493,6 +494,7 @@ func TestConsumeRefusesBadOptions(t *testing.T) {
 		q.Empty(groups, "a refusal changes nothing")
 
 		atLimits := options{Group: strings.Repeat("g", 255), Topics: []string{"jobs"}, Workers: 10_000, BufferBytes: 1 << 30}
+		atLimits.SessionTimeout = time.Millisecond
 		q.send("jobs", 0, jobs(0, 1)...)
 		q.ErrorIs(q.b.Consume(q.ctx, atLimits, func(context.Context, furrow.Record) error { return errJob }), errJob)
 	})

@@ -132,11 +132,8 @@ func (c *Consumer) Seek(ctx context.Context, to Start) error {
 	if err := c.check(ctx); err != nil {
 		return err
 	}
-	offset, end, err := to.resolve(ctx, c.reader)
+	offset, end, err := to.resolve(ctx, c)
 	if err != nil {
-		if outOfRange, ok := errors.AsType[*RangeError](err); ok {
-			outOfRange.Topic, outOfRange.Partition = c.topic, c.partition
-		}
 		return err
 	}
 	c.moveTo(offset, end)

@@ -30,7 +30,7 @@ type GroupOptions struct {
 	OutOfRange OutOfRange
 
 	// SessionTimeout is how long the member may fail to respond before it loses
-	// its partitions to the others. It joins again when it next can.
+	// its partitions to the others, at least 1 ms. It joins again when it next can.
 	//
 	// A [Member] responds by polling, and the default is 5 minutes. Consume
 	// responds by returning from its handler. By default that may take any time,
@@ -117,6 +117,9 @@ func (o *GroupOptions) check() error {
 		return fmt.Errorf("%w: BufferBytes is %d, and must be from 0 to %d", ErrInvalid, o.BufferBytes, maxGroupBufferBytes)
 	case min(o.SessionTimeout, o.CommitInterval, o.DrainTimeout) < 0:
 		return fmt.Errorf("%w: SessionTimeout, CommitInterval and DrainTimeout cannot be negative", ErrInvalid)
+	case o.SessionTimeout > 0 && o.SessionTimeout < time.Millisecond:
+		// It is a bare number that was meant as seconds, and nothing would ever be committed.
+		return fmt.Errorf("%w: SessionTimeout is %v, and must be at least 1ms", ErrInvalid, o.SessionTimeout)
 	}
 	return nil
 }

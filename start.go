@@ -2,9 +2,11 @@ package furrow
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"time"
 
-	"github.com/furrow/furrow/internal/backend"
+	"github.com/furrow/furrow/message"
 )
 
 // Start says where in a partition to start reading. The zero value is [Earliest].
@@ -34,15 +36,15 @@ func Latest() Start { return Start{kind: startLatest} }
 func AtOffset(offset int64) Start { return Start{kind: startOffset, offset: offset} }
 
 // AtTime is the first message whose timestamp is at or after t, or the end if
-// there is none.
+// there is none. Messages in format 0 have no timestamp and never match, so on a
+// topic that writes that format, finding none is [errors.ErrUnsupported].
 func AtTime(t time.Time) Start { return Start{kind: startTime, time: t} }
 
-// resolve returns the offset that s stands for, and the partition's end. An
-// offset out of range gives a *RangeError that lacks the topic and partition.
-func (s Start) resolve(ctx context.Context, reader backend.Reader) (offset, end int64, err error) {
+// resolve returns the offset that s stands for in c's partition, and its end.
+func (s Start) resolve(ctx context.Context, c *Consumer) (offset, end int64, err error) {
 	// The end is taken first, so that a message stored during a search by time
 	// is not passed over.
-	start, end, err := reader.Bounds(ctx)
+	start, end, err := c.reader.Bounds(ctx)
 	if err != nil {
 		return 0, 0, err
 	}
@@ -51,15 +53,19 @@ func (s Start) resolve(ctx context.Context, reader backend.Reader) (offset, end 
 		return end, end, nil
 	case startOffset:
 		if s.offset < start || s.offset > end {
-			return 0, 0, &RangeError{Offset: s.offset, Start: start, End: end}
+			return 0, 0, &RangeError{Topic: c.topic, Partition: c.partition, Offset: s.offset, Start: start, End: end}
 		}
 		return s.offset, end, nil
 	case startTime:
-		offset, found, err := reader.OffsetAt(ctx, s.time)
-		if !found {
-			offset = end
+		offset, found, err := c.reader.OffsetAt(ctx, s.time)
+		if found || err != nil {
+			return offset, end, err
 		}
-		return offset, end, err
+		// A remote reader may lack the right to see the settings, and still seeks.
+		if config, err := c.broker.backend.TopicConfig(ctx, c.topic); err == nil && config.Format == message.FormatV0 {
+			return 0, 0, fmt.Errorf("topic %q: %w: format v0 has no timestamps to search: start at an offset", c.topic, errors.ErrUnsupported)
+		}
+		return end, end, nil
 	default:
 		return start, end, nil
 	}

@@ -138,6 +138,7 @@ func TestRetainAndCompact(t *testing.T) {
 		time.Sleep(time.Hour)
 		add(t, l, "b1", "c1")
 		add(t, l, "b2")
+		require.ErrorIs(t, l.Retain(time.Millisecond-1, 0), fault.ErrInvalid)
 		require.NoError(t, l.Retain(time.Minute, 0))
 		require.NoError(t, l.Compact(t.Context(), 0))
 		require.Equal(t, []string{"2:c1", "3:b2"}, contents(t, l))

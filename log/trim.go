@@ -51,12 +51,16 @@ func (l *Log) DeleteBefore(offset int64) error {
 
 // Retain deletes the oldest segments for as long as one's last append is older
 // than age, or sizeBytes would remain without it. Zero turns either rule off.
+// Any other age is at least 1 ms.
 func (l *Log) Retain(age time.Duration, sizeBytes int64) error {
 	if l.unmade() {
 		return errUnmade
 	}
 	if age < 0 || sizeBytes < 0 {
 		return fmt.Errorf("%w: a retention of %v and %d bytes is negative", fault.ErrInvalid, age, sizeBytes)
+	}
+	if age > 0 && age < time.Millisecond { // a bare number, which would delete everything
+		return fmt.Errorf("%w: retention time is %v, and must be at least 1ms", fault.ErrInvalid, age)
 	}
 	start, _ := l.partition.Expired(replica.Retention{Age: age, SizeBytes: sizeBytes}, time.Now())
 	return l.DeleteBefore(start)
