@@ -42,7 +42,7 @@ type Options struct {
 	// JournalBytes is the size of the journal, through which durable writes to
 	// all partitions share one sync. A larger one needs fewer checkpoints, and
 	// takes more memory, and longer to replay after a crash. The default is
-	// 64 MiB, or an eighth of the quota. It runs from 2 KiB to 1 GiB.
+	// 64 MiB. It runs from 2 KiB to 1 GiB, and is cut to an eighth of the quota.
 	JournalBytes int64
 }
 

@@ -20,8 +20,9 @@ import (
 //
 // Handlers for different partitions run at once, and each partition's messages
 // come in order; see also Workers in [GroupOptions]. The record's bytes are the
-// handler's to keep. Its context has the values of ctx, and is cancelled when the
-// partition is lost, or when DrainTimeout runs out.
+// handler's to keep. A retry or a dead letter is made of the same bytes, so a
+// handler that may fail must not change them. Its context has the values of ctx,
+// and is cancelled when the partition is lost, or when DrainTimeout runs out.
 //
 // Unless a [RetryPolicy] says otherwise, a handler's error or panic stops Consume
 // and is returned, and the message is the first that the group gets next time.

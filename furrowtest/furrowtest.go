@@ -6,8 +6,8 @@
 // does, but makes no system calls. It works inside a [testing/synctest] bubble,
 // where retention, timeouts and backoff follow the bubble's clock.
 //
-// To test a restart, or with [furrow.Options] such as a quota, call [furrow.Open]
-// on [testing.T.TempDir].
+// To test a restart or a backup, or with [furrow.Options] such as a quota, call
+// [furrow.Open] on [testing.T.TempDir].
 package furrowtest
 
 import (

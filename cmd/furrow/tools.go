@@ -53,7 +53,7 @@ file. It changes nothing, works beside a writer, and exits with 1 if it finds da
 			err = out.Flush()
 		}
 		if err == nil && len(found.Damage) > 0 {
-			err = fmt.Errorf("the store has corrupt data in %d places: restore a backup, or run 'furrow repair'", len(found.Damage))
+			err = fmt.Errorf("the store has corrupt data in %s: restore a backup, or run 'furrow repair'", count(int64(len(found.Damage)), "place"))
 		}
 		return err
 	}
