@@ -34,7 +34,7 @@ import (
 
 // fleet is a cluster of "furrow serve" processes on loopback.
 type fleet struct {
-	t              testing.TB
+	t              *testing.T
 	dir            string
 	flags          []string
 	peers, clients map[int]string
@@ -42,7 +42,7 @@ type fleet struct {
 	broker         *furrow.Broker
 }
 
-func newFleet(t testing.TB, flags ...string) *fleet {
+func newFleet(t *testing.T, flags ...string) *fleet {
 	f := &fleet{t: t, dir: t.TempDir(), flags: flags, peers: map[int]string{}, clients: map[int]string{}, processes: map[int]*exec.Cmd{}}
 	t.Cleanup(func() {
 		for id := range f.processes {
@@ -94,9 +94,7 @@ func (f *fleet) arguments(id int) []string {
 
 func (f *fleet) start(id int) {
 	cmd := exec.Command("furrow", f.arguments(id)...)
-	if _, isTest := f.t.(*testing.T); isTest {
-		cmd.Stderr = f.t.Output()
-	}
+	cmd.Stderr = f.t.Output()
 	out, err := cmd.StdoutPipe()
 	require.NoError(f.t, err)
 	require.NoError(f.t, cmd.Start())
@@ -305,51 +303,4 @@ func TestMistakesWithANodeAreExplained(t *testing.T) {
 	// The warning comes first, and then the address ends the command.
 	_, stderr, _ = tryFurrow(t, "", "serve", "-d", f.dir, "--listen", "127.0.0.1:none")
 	require.Contains(t, stderr, "needs --node-id")
-}
-
-// BenchmarkFailoverPause stops the controller, which also leads a third of the
-// partitions, on default settings. A producer writes to every partition in
-// each call; the pause is its longest call.
-func BenchmarkFailoverPause(b *testing.B) {
-	for _, stop := range []syscall.Signal{syscall.SIGKILL, syscall.SIGTERM} {
-		for _, partitions := range []int{3, 1000} {
-			b.Run(fmt.Sprintf("%s/partitions=%d", stop, partitions), func(b *testing.B) {
-				f := newFleet(b)
-				require.NoError(b, f.broker.CreateTopic(b.Context(), "t", topic.Config{Partitions: partitions, Partitioner: "round-robin"}))
-				producer, err := f.broker.NewProducer("t", furrow.ProducerOptions{})
-				require.NoError(b, err)
-				messages := slices.Repeat([]furrow.Message{{Value: make([]byte, 100)}}, partitions)
-				send := func() time.Duration {
-					began := time.Now()
-					assert.NoError(b, producer.SendBatch(b.Context(), messages, nil))
-					return time.Since(began)
-				}
-				var pauses []time.Duration
-				for b.Loop() {
-					send()
-					victim := f.settle().Controller
-					var stopped atomic.Bool
-					longest := make(chan time.Duration)
-					go func() {
-						var pause time.Duration
-						for after := 0; after < 3; pause = max(pause, send()) {
-							if stopped.Load() {
-								after++
-							}
-						}
-						longest <- pause
-					}()
-					f.signal(victim, stop)
-					stopped.Store(true)
-					pauses = append(pauses, <-longest)
-					f.start(victim)
-					f.settle()
-				}
-				slices.Sort(pauses)
-				b.ReportMetric(0, "ns/op")
-				b.ReportMetric(pauses[len(pauses)/2].Seconds(), "median-pause-s")
-				b.ReportMetric(slices.Max(pauses).Seconds(), "longest-pause-s")
-			})
-		}
-	}
 }
