@@ -7,6 +7,7 @@ import (
 	"github.com/furrow/furrow/internal/embedded"
 	"github.com/furrow/furrow/internal/kafkaclient"
 	"github.com/furrow/furrow/internal/kafkaserver"
+	"github.com/furrow/furrow/internal/metadata"
 	"github.com/furrow/furrow/internal/node"
 	"github.com/furrow/furrow/internal/store"
 	"github.com/furrow/furrow/topic"
@@ -35,6 +36,24 @@ func (b *backend) Topics(ctx context.Context) ([]string, error) { return b.membe
 
 func (b *backend) TopicConfig(ctx context.Context, name string) (topic.Config, error) {
 	return b.member.TopicConfig(ctx, name)
+}
+
+// DescribeTopic adds the leaders' sizes, which Kafka's protocol does not carry.
+func (b *backend) DescribeTopic(ctx context.Context, name string) (topic.Info, error) {
+	info, err := b.Backend.DescribeTopic(ctx, name)
+	if err != nil {
+		return topic.Info{}, err
+	}
+	_, reports, err := b.member.Status(ctx, name)
+	if err != nil {
+		return topic.Info{}, err
+	}
+	for index := range info.Partitions {
+		if report, known := reports[metadata.Ref{Topic: name, TopicID: info.ID, Partition: index}]; known {
+			info.Partitions[index].SizeBytes = report.SizeBytes
+		}
+	}
+	return info, nil
 }
 
 func (b *backend) CreateTopic(ctx context.Context, name string, config topic.Config) error {

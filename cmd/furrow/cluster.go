@@ -34,7 +34,7 @@ func clusterCommand() *cobra.Command {
 func clusterStatusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status -b HOST:PORT",
-		Short: "Show the controller, the nodes, and each partition's leader, in-sync set and lag",
+		Short: "Show the controller, the nodes, and each partition's leader, in-sync set, size and lag",
 		Example: `  furrow cluster status -b 127.0.0.1:9091
   furrow cluster status -b 127.0.0.1:9091,127.0.0.1:9092 --json`,
 		Args: arguments(),
@@ -132,13 +132,13 @@ func printStatus(out io.Writer, status cluster.Info) error {
 		rows.row(node.ID, state, node.PeerAddress, node.KafkaAddress)
 	}
 	rows.row()
-	rows.row("TOPIC", "PARTITION", "LEADER", "REPLICAS", "IN SYNC", "END", "LAG")
+	rows.row("TOPIC", "PARTITION", "LEADER", "REPLICAS", "IN SYNC", "END", "SIZE", "LAG")
 	for _, p := range status.Partitions {
 		end := "?"
 		if p.End >= 0 {
 			end = strconv.FormatInt(p.End, 10)
 		}
-		rows.row(p.Topic, p.Partition, formatLeader(p.Leader), listNodes(p.Replicas), listNodes(p.InSync), end, listLags(p))
+		rows.row(p.Topic, p.Partition, formatLeader(p.Leader), listNodes(p.Replicas), listNodes(p.InSync), end, formatBytes(p.SizeBytes), listLags(p))
 	}
 	return rows.Flush()
 }

@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"sync"
@@ -187,36 +188,50 @@ func (c *clients) Confirm(ctx context.Context) error {
 	return n.awaitCluster(ctx, func() bool { return n.reconciled.Load() >= view.Index })
 }
 
-// requireQuorum gives up long before a client would, so that the client hears
+// RequireQuorum gives up long before a client would, so that the client hears
 // the reason and does not just time out.
-func (c *clients) requireQuorum(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, 3*c.node.config.FailureTimeout)
+func (n *Node) RequireQuorum(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, 3*n.config.FailureTimeout)
 	defer cancel()
-	if _, _, err := c.node.refresh(ctx); err != nil {
+	if _, _, err := n.refresh(ctx); err != nil {
 		return fmt.Errorf("%w: %w", fault.ErrNotStored, err)
 	}
 	return nil
 }
 
 func (c *clients) CreateTopic(ctx context.Context, name string, config topic.Config, validateOnly bool) error {
-	if err := c.requireQuorum(ctx); err != nil {
+	if err := c.node.RequireQuorum(ctx); err != nil {
 		return err
 	}
 	return c.node.CreateTopic(ctx, name, config, validateOnly)
 }
 
 func (c *clients) AlterTopic(ctx context.Context, name string, change func(*topic.Config) error, validateOnly bool) error {
-	if err := c.requireQuorum(ctx); err != nil {
+	if err := c.node.RequireQuorum(ctx); err != nil {
 		return err
 	}
 	return c.node.AlterTopic(ctx, name, change, validateOnly)
 }
 
 func (c *clients) DeleteTopic(ctx context.Context, name string) error {
-	if err := c.requireQuorum(ctx); err != nil {
+	if err := c.node.RequireQuorum(ctx); err != nil {
 		return err
 	}
 	return c.node.DeleteTopic(ctx, name)
+}
+
+func (c *clients) Control(ctx context.Context, change bool, request []byte) ([]byte, error) {
+	config := &c.node.config
+	if config.Control == nil {
+		return nil, errors.ErrUnsupported
+	}
+	if !change {
+		// A node that has yet to join says why, and does not keep the client waiting.
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, 2*config.FailureTimeout)
+		defer cancel()
+	}
+	return config.Control(ctx, c.node, change, request)
 }
 
 // KafkaServer returns the server to which a public listener can be attached.

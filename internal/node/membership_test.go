@@ -12,7 +12,6 @@ import (
 
 	"github.com/furrow/furrow/fault"
 	"github.com/furrow/furrow/internal/metadata"
-	"github.com/furrow/furrow/internal/node"
 	"github.com/furrow/furrow/internal/simfs"
 	"github.com/furrow/furrow/internal/vfs"
 	"github.com/furrow/furrow/topic"
@@ -212,7 +211,7 @@ func TestAnAddedNodeTakesOverReplicasAndTheOthersRestartWithTheirOldList(t *test
 		h, oldPeers := r.fill(), maps.Clone(r.peers)
 		r.create("wide", topic.Config{Partitions: 7})
 		r.stop(3)
-		require.NoError(t, r.node(1).Carry(t.Context(), node.Order{AddNode: &metadata.AddNode{Node: 4, Address: peerAddress(4)}}))
+		require.NoError(t, r.node(1).Propose(t.Context(), metadata.Command{AddNode: &metadata.AddNode{Node: 4, Address: peerAddress(4)}}))
 		r.peers[4] = peerAddress(4)
 		r.wipe(4)
 		r.start(4, 3) // node 3 has a list that is newer than its stored one
@@ -234,15 +233,15 @@ func TestALostNodeIsReplacedAtANewAddressAndCannotComeBack(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newCluster(t, 3)
 		h := r.fill()
-		order := node.Order{ReplaceNode: &metadata.ReplaceNode{Node: 2, Address: "spare:7000"}}
-		require.ErrorContains(t, r.node(1).Carry(t.Context(), order), "node id 2 is in use")
+		order := metadata.Command{ReplaceNode: &metadata.ReplaceNode{Node: 2, Address: "spare:7000"}}
+		require.ErrorContains(t, r.node(1).Propose(t.Context(), order), "node id 2 is in use")
 
 		r.isolate(2)
 		r.network.Cut(host(2), "spare")
 		r.send(h, "without node 2")
 		zombie := r.remove(2)
 		defer r.bury(zombie)
-		require.NoError(t, r.node(1).Carry(t.Context(), order))
+		require.NoError(t, r.node(1).Propose(t.Context(), order))
 		r.peers[2] = "spare:7000"
 		p, err := r.launch(2, "spare", simfs.New(simfs.Options{}), r.peers)
 		require.NoError(t, err)

@@ -47,6 +47,9 @@ type Config struct {
 	Transport         peer.Transport
 	FailureTimeout    time.Duration
 	DefaultPartitions int
+	// Control, if set, answers what operators send through Kafka's port. See
+	// kafkaserver.Controller.
+	Control func(ctx context.Context, n *Node, change bool, request []byte) ([]byte, error)
 }
 
 // Node is a running member of a cluster. It is safe for concurrent use.

@@ -24,7 +24,7 @@ const (
 	callSeed     = "seed"     // answered with a consensus.Seed
 	callAdmit    = "admit"    // the same, once the caller's incarnation is in it
 	callAwait    = "await"    // answered once the node has acted on Index, with its shortfall of Topic
-	callProgress = "progress" // answered with the progress of what the node leads
+	callProgress = "progress" // answered with the progress of what the node leads, of Topic if set
 )
 
 // request is the payload of a hello, as JSON.
@@ -151,7 +151,7 @@ func (n *Node) execute(ctx context.Context, from int, r request) ([]byte, error)
 		}
 		return json.Marshal(n.shortfallOf(r.Topic))
 	case r.Call == callProgress:
-		return json.Marshal(n.progress())
+		return json.Marshal(n.progress(r.Topic))
 	}
 	return nil, fmt.Errorf("%w: the call %q", errors.ErrUnsupported, r.Call)
 }

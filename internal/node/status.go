@@ -3,7 +3,6 @@ package node
 import (
 	"context"
 	"encoding/json"
-	"maps"
 	"slices"
 	"sync"
 
@@ -12,37 +11,12 @@ import (
 	"github.com/furrow/furrow/internal/mirror"
 )
 
-// status is the wire form of cluster.Info, which documents the fields.
-type status struct {
-	Cluster    string            `json:"cluster"`
-	Controller int               `json:"controller"`
-	Nodes      []nodeStatus      `json:"nodes"`
-	Partitions []partitionStatus `json:"partitions"`
-}
-
-type nodeStatus struct {
-	ID           int    `json:"id"`
-	PeerAddress  string `json:"peerAddress"`
-	KafkaAddress string `json:"kafkaAddress"`
-	Live         bool   `json:"live"`
-	Voter        bool   `json:"voter"`
-}
-
-type partitionStatus struct {
-	Topic     string        `json:"topic"`
-	Partition int           `json:"partition"`
-	Leader    int           `json:"leader"`
-	Replicas  []int         `json:"replicas"`
-	InSync    []int         `json:"inSync"`
-	End       int64         `json:"end"`
-	Lag       map[int]int64 `json:"lag"`
-}
-
-// progress is how far a partition and its followers are, as its leader sees it.
-type progress struct {
+// Progress is how far a partition and its followers are, as its leader sees it.
+type Progress struct {
 	metadata.Ref
 	Epoch         int32         `json:"epoch"`
 	HighWatermark int64         `json:"highWatermark"`
+	SizeBytes     int64         `json:"sizeBytes"`
 	Lag           map[int]int64 `json:"lag,omitempty"`
 }
 
@@ -54,78 +28,72 @@ func (n *Node) awaitView(ctx context.Context) (*consensus.View, error) {
 	return n.View(), err
 }
 
-// Status returns the cluster's status as JSON. It needs no quorum, and leaves
-// open what leaders do not tell it in time.
-func (n *Node) Status(ctx context.Context) ([]byte, error) {
+// Status returns a view, and the progress of the named topic's partitions or,
+// for "", of all. It needs no quorum, and leaves out the partitions whose leaders
+// in that view do not answer in time.
+func (n *Node) Status(ctx context.Context, name string) (*consensus.View, map[metadata.Ref]Progress, error) {
 	if _, err := n.awaitView(ctx); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	reports, view := n.gatherProgress(ctx), n.View()
-	status := status{Cluster: view.Cluster, Controller: view.NodeOf(view.Controller)}
-	for _, id := range view.NodeIDs() {
-		node := view.Nodes[id]
-		status.Nodes = append(status.Nodes, nodeStatus{id, node.PeerAddress, node.ClientAddress, node.Live, slices.Contains(view.Voters, node.Incarnation)})
-	}
-	for _, name := range view.TopicNames() {
-		for index, p := range view.Topics[name].Partitions {
-			partition := partitionStatus{
-				Topic: name, Partition: index, Leader: p.Leader,
-				Replicas: p.Replicas, InSync: append([]int{}, p.InSync...), End: -1, Lag: map[int]int64{},
-			}
-			if report, known := reports[metadata.Ref{Topic: name, TopicID: view.Topics[name].ID, Partition: index}]; known && report.Epoch == p.Epoch {
-				partition.End = report.HighWatermark
-				maps.Copy(partition.Lag, report.Lag)
-			}
-			status.Partitions = append(status.Partitions, partition)
+	reports, view := n.gatherProgress(ctx, name), n.View()
+	current := map[metadata.Ref]Progress{}
+	for _, report := range reports {
+		if p := view.Partition(report.Ref); p != nil && p.Epoch == report.Epoch {
+			current[report.Ref] = report
 		}
 	}
-	return json.Marshal(status)
+	return view, current, nil
 }
 
-func (n *Node) gatherProgress(ctx context.Context) map[metadata.Ref]progress {
+func (n *Node) gatherProgress(ctx context.Context, name string) (all []Progress) {
 	ctx, cancel := context.WithTimeout(ctx, n.config.FailureTimeout)
 	defer cancel()
 	var mutex sync.Mutex
-	all := map[metadata.Ref]progress{}
+	only := n.View().Topics[name]
 	n.eachLiveNode(func(id int, node metadata.Node) {
-		var led []progress
+		if only != nil && !slices.ContainsFunc(only.Partitions, func(p metadata.Partition) bool { return p.Leader == id }) {
+			return
+		}
+		var led []Progress
 		if id == n.config.ID {
-			led = n.progress()
-		} else if answer, err := n.call(ctx, node.PeerAddress, request{Call: callProgress}); err != nil || json.Unmarshal(answer, &led) != nil {
+			led = n.progress(name)
+		} else if answer, err := n.call(ctx, node.PeerAddress, request{Call: callProgress, Topic: name}); err != nil || json.Unmarshal(answer, &led) != nil {
 			return
 		}
 		mutex.Lock()
 		defer mutex.Unlock()
-		for _, p := range led {
-			if p.Epoch > all[p.Ref].Epoch {
-				all[p.Ref] = p
-			}
-		}
+		all = append(all, led...)
 	})
 	return all
 }
 
-func (n *Node) progress() []progress {
+// progress covers what the node leads of the named topic or, for "", of all.
+func (n *Node) progress(name string) []Progress {
 	s := n.session.Load()
 	if s == nil {
 		return nil
 	}
+	wanted := func(topic string) bool { return name == "" || name == topic }
 	lags := map[metadata.Ref]map[int]int64{}
 	s.engine.Progress(func(follower mirror.Progress) {
+		if follower.End < 0 || !wanted(follower.Topic.Name()) {
+			return
+		}
 		ref := metadata.Ref{Topic: follower.Topic.Name(), TopicID: follower.Topic.ID(), Partition: follower.Partition}
 		if lags[ref] == nil {
 			lags[ref] = map[int]int64{}
 		}
-		if follower.End >= 0 {
-			lags[ref][int(follower.Node)] = follower.Lag
-		}
+		lags[ref][int(follower.Node)] = follower.Lag
 	})
-	var led []progress
+	var led []Progress
 	for _, t := range n.store.Topics() {
+		if !wanted(t.Name()) {
+			continue
+		}
 		for index, p := range t.Partitions() {
 			if role := p.Role(); role.Leads {
 				ref := metadata.Ref{Topic: t.Name(), TopicID: t.ID(), Partition: index}
-				led = append(led, progress{ref, role.Epoch, p.HighWatermark(), lags[ref]})
+				led = append(led, Progress{ref, role.Epoch, p.HighWatermark(), p.SizeBytes(), lags[ref]})
 			}
 		}
 	}

@@ -1,0 +1,132 @@
+package cluster
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/furrow/furrow"
+	"github.com/furrow/furrow/internal/brokers"
+	"github.com/furrow/furrow/internal/kafkaclient"
+	"github.com/furrow/furrow/internal/kafkaserver"
+	"github.com/furrow/furrow/internal/metadata"
+	"github.com/furrow/furrow/internal/node"
+)
+
+// order is a change that an operator asks for. Exactly one field is set. It and
+// its reply cross Kafka's port as JSON.
+type order struct {
+	AddNode     *metadata.AddNode     `json:"addNode,omitempty"`
+	ReplaceNode *metadata.ReplaceNode `json:"replaceNode,omitempty"`
+	ForceLeader *metadata.ForceLeader `json:"forceLeader,omitempty"`
+}
+
+type reply struct {
+	Info    Info     `json:"info,omitzero"`
+	Failure *failure `json:"failure,omitempty"`
+}
+
+// control has the cluster carry out an order or, without one, tell its status.
+func control(ctx context.Context, broker *furrow.Broker, o *order) (Info, error) {
+	if broker == nil {
+		return Info{}, fmt.Errorf("%w: the broker is nil", furrow.ErrInvalid)
+	}
+	switch b := brokers.Backend(broker).(type) {
+	case *backend:
+		if o != nil {
+			return Info{}, o.carry(ctx, b.member)
+		}
+		return describe(ctx, b.member)
+	case *kafkaclient.Backend:
+		if info, err := askControl(ctx, b, o); !errors.Is(err, errors.ErrUnsupported) {
+			return info, err
+		}
+	}
+	return Info{}, fmt.Errorf("%w: the broker is not a node of a Furrow cluster", errors.ErrUnsupported)
+}
+
+func (o *order) carry(ctx context.Context, member *node.Node) error {
+	return member.Propose(ctx, metadata.Command{AddNode: o.AddNode, ReplaceNode: o.ReplaceNode, ForceLeader: o.ForceLeader})
+}
+
+func askControl(ctx context.Context, client *kafkaclient.Backend, o *order) (Info, error) {
+	request, err := json.Marshal(o)
+	if err != nil {
+		return Info{}, err
+	}
+	var r reply
+	err = client.Ask(ctx, kmsg.Envelope, func(ctx context.Context, server kmsg.Requestor) error {
+		answer, err := kafkaserver.Control(ctx, server, o != nil, request)
+		if err != nil {
+			return err
+		}
+		return json.Unmarshal(answer, &r)
+	})
+	if err == nil && r.Failure != nil {
+		err = r.Failure
+	}
+	return r.Info, err
+}
+
+// serveControl is the other end of askControl.
+func serveControl(ctx context.Context, member *node.Node, change bool, request []byte) ([]byte, error) {
+	var r reply
+	var o order
+	var err error
+	if !change {
+		r.Info, err = describe(ctx, member)
+	} else if json.Unmarshal(request, &o) != nil || o == (order{}) {
+		err = fmt.Errorf("%w: an order that this node does not know", furrow.ErrInvalid)
+	} else if err = member.RequireQuorum(ctx); err == nil {
+		err = o.carry(ctx, member)
+	}
+	if err != nil {
+		r.Failure = newFailure(err)
+	}
+	return json.Marshal(r)
+}
+
+// failure is a node's error with its causes, for which Kafka has no codes.
+type failure struct {
+	Text   string   `json:"text"`
+	Causes []string `json:"causes,omitempty"`
+}
+
+// causes has the errors that a failure can match, by their names on the wire.
+func causes() map[string]error {
+	return map[string]error{
+		"invalid": furrow.ErrInvalid, "conflict": furrow.ErrConflict, "tooLarge": furrow.ErrTooLarge,
+		"unknownTopic": furrow.ErrUnknownTopic, "noQuorum": furrow.ErrNoQuorum,
+		"notStored": furrow.ErrNotStored, "outcomeUnknown": furrow.ErrOutcomeUnknown,
+	}
+}
+
+func newFailure(err error) *failure {
+	f := &failure{Text: err.Error()}
+	for name, cause := range causes() {
+		if errors.Is(err, cause) {
+			f.Causes = append(f.Causes, name)
+		}
+	}
+	return f
+}
+
+// Error quotes a text that is not plain, as it comes from the network and may
+// reach a terminal.
+func (f *failure) Error() string {
+	if strings.ContainsFunc(f.Text, func(r rune) bool { return !unicode.IsPrint(r) }) {
+		return strconv.Quote(f.Text)
+	}
+	return f.Text
+}
+
+func (f *failure) Is(target error) bool {
+	return slices.ContainsFunc(f.Causes, func(name string) bool { return causes()[name] == target })
+}
