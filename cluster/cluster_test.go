@@ -38,12 +38,18 @@ func newTrio(t *testing.T) *trio {
 	return &trio{t: t, dir: t.TempDir(), nodes: map[int]*cluster.Node{}}
 }
 
+func (c *trio) path(id int) string { return filepath.Join(c.dir, strconv.Itoa(id)) }
+
+func (c *trio) launch(id int) (*cluster.Node, error) {
+	return cluster.Start(c.t.Context(), c.path(id), cluster.Options{
+		NodeID: id, Peers: map[int]string{1: "node1:7000", 2: "node2:7000", 3: "node3:7000"},
+		Transport: c.network.Start(fmt.Sprint("node", id)), Store: furrow.Options{JournalBytes: 1 << 20},
+	})
+}
+
 func (c *trio) start(ids ...int) *trio {
 	for _, id := range ids {
-		node, err := cluster.Start(c.t.Context(), filepath.Join(c.dir, strconv.Itoa(id)), cluster.Options{
-			NodeID: id, Peers: map[int]string{1: "node1:7000", 2: "node2:7000", 3: "node3:7000"},
-			Transport: c.network.Start(fmt.Sprint("node", id)), Store: furrow.Options{JournalBytes: 1 << 20},
-		})
+		node, err := c.launch(id)
 		require.NoError(c.t, err)
 		c.nodes[id] = node
 		c.t.Cleanup(func() { assert.NoError(c.t, node.Close()) })
@@ -177,7 +183,7 @@ func TestALoneStoreKeepsItsMessagesAndGroupsAsAFirstNode(t *testing.T) {
 				func(_ context.Context, r furrow.Record) error { first = r; stop(); return nil }))
 			return first
 		}
-		lone, err := furrow.Open(filepath.Join(c.dir, "2"), furrow.Options{})
+		lone, err := furrow.Open(c.path(2), furrow.Options{})
 		require.NoError(t, err)
 		require.NoError(t, lone.CreateTopic(t.Context(), "t", topic.Config{}))
 		sendAndConsume(lone, "alone")

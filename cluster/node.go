@@ -31,9 +31,9 @@ func (n *Node) unmade() bool { return n == nil || n.member == nil }
 //
 // These are refused with [furrow.ErrConflict], and change nothing: a directory
 // of another node or another cluster, a node id that is in use, a peer list that
-// disagrees with the stored one, and a store with topics of its own that comes to
-// an existing cluster. If no peer is up to say so, the refusal comes later, from
-// [Node.Err].
+// disagrees with the stored one, and a store with topics or messages of its own,
+// such as a backup, that comes to an existing cluster. If no peer is up to say so,
+// the refusal comes later, from [Node.Err].
 func Start(ctx context.Context, dir string, options Options) (*Node, error) {
 	config, err := options.forNode()
 	if err != nil {

@@ -148,6 +148,9 @@ func (l *Leader) Close() error {
 // writes by itself and shows all that it holds. Close its Leader or Follower
 // first. There is no way back into the group but from an empty directory, and a
 // leader is not told: [Leader.Remove] a follower that was in sync.
+//
+// It does the same for the directory of a cluster's node, from [furrow.Open].
+// [furrow.Repair] then takes it, and the cluster never again.
 func Detach(b *furrow.Broker) error {
 	s, err := local(b)
 	if err != nil {

@@ -303,4 +303,12 @@ func TestMistakesWithANodeAreExplained(t *testing.T) {
 	// The warning comes first, and then the address ends the command.
 	_, stderr, _ = tryFurrow(t, "", "serve", "-d", f.dir, "--listen", "127.0.0.1:none")
 	require.Contains(t, stderr, "needs --node-id")
+
+	require.NoError(t, os.WriteFile(filepath.Join(f.dir, "topics", "orders", "topic.json"), []byte("{"), 0o600))
+	for _, tool := range []string{"verify", "repair"} {
+		_, stderr, status := tryFurrow(t, "", tool, "-d", f.dir)
+		require.Contains(t, stderr, "start it with an empty one")
+		require.NotContains(t, stderr, "furrow repair")
+		require.Equal(t, exitFailure, status)
+	}
 }

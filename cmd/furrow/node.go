@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 
@@ -75,6 +77,15 @@ func serveNode(cmd *cobra.Command, dir string, options cluster.Options, clients 
 		cancel()
 	}()
 	return errors.Join(announce(ctx, cmd, node.KafkaAddress()), node.Err(), node.Close())
+}
+
+// nodeRemedy is what takes the place of a repair in a cluster.
+const nodeRemedy = "stop the node, move its directory away, and start it with an empty one, so that it copies from its peers. " +
+	"If they have no sound copy, see \"When too much is lost\" in docs/cluster.md"
+
+func isNode(dir string) bool {
+	_, err := os.Stat(filepath.Join(dir, "cluster", "node"))
+	return err == nil
 }
 
 func parsePeers(text string) (map[int]string, error) {

@@ -53,7 +53,11 @@ file. It changes nothing, works beside a writer, and exits with 1 if it finds da
 			err = out.Flush()
 		}
 		if err == nil && len(found.Damage) > 0 {
-			err = fmt.Errorf("the store has corrupt data in %s: restore a backup, or run 'furrow repair'", count(int64(len(found.Damage)), "place"))
+			remedy := "restore a backup, or run 'furrow repair'"
+			if isNode(*dir) {
+				remedy = nodeRemedy
+			}
+			err = fmt.Errorf("the store has corrupt data in %s: %s", count(int64(len(found.Damage)), "place"), remedy)
 		}
 		return err
 	}
@@ -86,6 +90,9 @@ not be open.`,
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		losses, err := furrow.Repair(cmd.Context(), *dir, furrow.RepairOptions{})
 		if len(losses) == 0 && err != nil {
+			if errors.Is(err, errors.ErrUnsupported) && isNode(*dir) {
+				err = fmt.Errorf("%w\nThe directory is a cluster node's: %s", err, nodeRemedy)
+			}
 			return err
 		}
 		if *asJSON {

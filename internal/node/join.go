@@ -5,12 +5,15 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/furrow/furrow/fault"
 	"github.com/furrow/furrow/internal/consensus"
 	"github.com/furrow/furrow/internal/coordinator"
 	"github.com/furrow/furrow/internal/metadata"
 	"github.com/furrow/furrow/internal/peer"
+	"github.com/furrow/furrow/internal/replica"
+	"github.com/furrow/furrow/internal/standby"
 	"github.com/furrow/furrow/internal/topicconfig"
 )
 
@@ -72,12 +75,18 @@ func (n *Node) examine(ctx context.Context, s survey) (*metadata.State, error) {
 	if err != nil {
 		return nil, err
 	}
-	return state, n.checkOwnTopics(state)
+	wasStandby, err := standby.HasHadRole(n.store)
+	if err != nil {
+		return nil, err
+	}
+	return state, n.checkOwnTopics(state, wasStandby)
 }
 
 // checkOwnTopics guards a store that is not known to be this cluster's, as a
-// member deletes the topics that the cluster does not have.
-func (n *Node) checkOwnTopics(state *metadata.State) error {
+// member deletes the topics that the cluster does not have. Nor do the ids of
+// its topics vouch for one that has taken writes outside the cluster, such as a
+// backup of a node: the cluster has used the same epochs for other messages.
+func (n *Node) checkOwnTopics(state *metadata.State, wasStandby bool) error {
 	if r := n.record.get(); r.Cluster == state.Cluster && r.Store != "" {
 		return nil
 	}
@@ -85,6 +94,15 @@ func (n *Node) checkOwnTopics(state *metadata.State) error {
 		if t := state.Topics[local.Name()]; t == nil || t.ID != local.ID() {
 			return refuse("the directory %q holds topic %q, which is not of cluster %s: only a cluster's first node can bring data",
 				n.store.Dir(), local.Name(), state.Cluster)
+		}
+	}
+	if n.store.Managed() && !wasStandby {
+		return nil
+	}
+	for _, local := range n.store.Topics() {
+		if slices.ContainsFunc(local.Partitions(), func(p *replica.Partition) bool { return p.End() > 0 }) {
+			return refuse("the directory %q has been a store of its own, and holds messages of topic %q: only a cluster's first node can bring data; empty it to join",
+				n.store.Dir(), local.Name())
 		}
 	}
 	return nil
@@ -147,7 +165,7 @@ func (n *Node) ownTopics() ([]metadata.Adopted, error) {
 		a := metadata.Adopted{CreateTopic: metadata.CreateTopic{Name: t.Name(), ID: t.ID(), Config: *t.Config()}}
 		for _, p := range t.Partitions() {
 			if err := p.Err(); err != nil {
-				return nil, refuse("the store must be repaired before it founds a cluster: %v", err)
+				return nil, refuse("the store must be repaired before it founds a cluster, and first detached if it is a replica: %v", err)
 			}
 			a.Epoch = max(a.Epoch, p.Role().Epoch)
 		}

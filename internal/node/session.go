@@ -81,7 +81,8 @@ func (n *Node) runSession(ctx context.Context, group *consensus.Group) error {
 // register tells the cluster what this node holds, and may have lost.
 func (n *Node) register(ctx context.Context, group *consensus.Group) (uint64, error) {
 	id, state := n.config.ID, group.View().State
-	if err := n.checkOwnTopics(state); err != nil {
+	// A founder may well have been a standby's leader, and any other was asked as it joined.
+	if err := n.checkOwnTopics(state, false); err != nil {
 		return 0, err
 	}
 	before := n.record.get()

@@ -14,8 +14,11 @@ package standby
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -24,6 +27,7 @@ import (
 
 	"github.com/furrow/furrow/fault"
 	"github.com/furrow/furrow/internal/store"
+	"github.com/furrow/furrow/internal/vfs"
 	"github.com/furrow/furrow/topic"
 )
 
@@ -35,6 +39,9 @@ const (
 	// maxMissedTerms is how many restarts and promotions a follower can miss and
 	// still find where its history meets the leader's.
 	maxMissedTerms = 4096
+
+	// A store that has served as a cluster's node has this file.
+	clusterDirName, clusterRecordName = "cluster", "node"
 
 	metaName  = "standby"
 	heartbeat = 250 * time.Millisecond
@@ -145,21 +152,41 @@ func attach(s *store.Store) (*node, error) {
 		return nil, err
 	}
 	n := &node{store: s, logger: s.Logger(), turn: make(chan struct{}, 1), changed: make(chan struct{})}
-	if !s.Managed() {
-		return n, nil
-	}
-	data, err := s.ReadMeta(metaName)
-	if err == nil && data == nil {
-		err = fmt.Errorf("%w: the store belongs to a cluster", fault.ErrConflict)
-	}
-	if err == nil {
-		err = json.Unmarshal(data, &n.state)
-	}
-	if err != nil {
+	if err := n.load(); err != nil {
 		s.Release()
 		return nil, err
 	}
 	return n, nil
+}
+
+func (n *node) load() error {
+	inCluster := fmt.Errorf("%w: the store belongs to a cluster", fault.ErrConflict)
+	// A node may have had a role here before, and still has the file of it.
+	entries, err := n.store.FS().List(filepath.Join(n.store.Dir(), clusterDirName))
+	switch {
+	case err != nil && !errors.Is(err, fs.ErrNotExist):
+		return err
+	case slices.ContainsFunc(entries, func(e vfs.Entry) bool { return e.Name == clusterRecordName }):
+		return inCluster
+	case !n.store.Managed():
+		return nil
+	}
+	data, err := n.store.ReadMeta(metaName)
+	if err != nil {
+		return err
+	} else if data == nil {
+		return inCluster
+	}
+	return json.Unmarshal(data, &n.state)
+}
+
+// HasHadRole reports whether the store has ever led or followed as a standby.
+func HasHadRole(s *store.Store) (bool, error) {
+	data, err := s.ReadMeta(metaName)
+	if errors.Is(err, fault.ErrCorrupt) {
+		return true, nil
+	}
+	return data != nil, err
 }
 
 func (n *node) lock()   { n.turn <- struct{}{} }
@@ -195,17 +222,17 @@ func (n *node) missingTopic() error {
 	return nil
 }
 
-// Detach makes a leader's or a follower's store a lone one again.
+// Detach makes any replica a lone store again. It reads no state, as that may be
+// what is damaged.
 func Detach(s *store.Store) error {
-	n, err := attach(s)
-	if err != nil {
+	if err := s.Claim(); err != nil {
 		return err
 	}
 	defer s.Release()
-	if !n.store.Managed() {
+	if !s.Managed() {
 		return nil
 	}
-	return n.store.SetManaged(false)
+	return s.SetManaged(false)
 }
 
 func checkName(name string) error {
