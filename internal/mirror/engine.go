@@ -18,7 +18,6 @@ package mirror
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"time"
 
@@ -146,11 +145,7 @@ func (e *Engine) Assign(assignments ...Assignment) error {
 	}
 	e.release(keys)
 	failures := make([]error, len(changed))
-	inParallel(len(changed), func(i int) {
-		if err := e.takeRole(changed[i]); err != nil {
-			failures[i] = fmt.Errorf("assigning topic %q partition %d: %w", changed[i].Topic.Name(), changed[i].Partition, err)
-		}
-	})
+	inParallel(len(changed), func(i int) { failures[i] = e.takeRole(changed[i]) })
 	e.stopIdleFetchers()
 	return errors.Join(failures...)
 }

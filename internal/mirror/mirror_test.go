@@ -5,6 +5,7 @@ import (
 	"context"
 	"net"
 	"runtime"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"github.com/furrow/furrow/fault"
 	"github.com/furrow/furrow/internal/envelope"
 	"github.com/furrow/furrow/internal/peer"
+	"github.com/furrow/furrow/internal/peer/peertest"
 	"github.com/furrow/furrow/internal/replica"
 	"github.com/furrow/furrow/internal/simfs"
 	"github.com/furrow/furrow/internal/store"
@@ -268,5 +270,37 @@ func TestBatchWithABadCRCIsNotStored(t *testing.T) {
 		require.ErrorIs(t, failure, fault.ErrCorrupt)
 		require.ErrorContains(t, failure, `topic "orders" partition 0`)
 		require.ErrorContains(t, failure, "CRC")
+	})
+}
+
+func TestAReplyMayReachItsLimitAndNoFurther(t *testing.T) {
+	for sizeBytes, want := range peertest.Verdicts(256 << 20) {
+		synctest.Test(t, func(t *testing.T) {
+			follower := newNode(t, 1, topic.Config{})
+			follower.assign(Assignment{Epoch: 1})
+			conn := <-follower.dialled
+			_, _, err := conn.Receive(nil, maxRequestBytes)
+			require.NoError(t, err)
+			require.NoError(t, peertest.Announce(conn, sizeBytes))
+			conn.Close()
+			synctest.Wait()
+			var failure error
+			follower.Following(func(c Copy) { failure = c.Err })
+			require.ErrorContains(t, failure, want)
+		})
+	}
+}
+
+func TestAFailedAssignmentNamesItsPartitionOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		leader := newNode(t, 0, topic.Config{})
+		leader.assign(Assignment{Epoch: 5, InSync: []int32{0}})
+		leader.append(1)
+		for _, a := range []Assignment{{Epoch: 4}, {Epoch: 6, Partition: 1}} {
+			a.Topic = leader.topic
+			err := leader.Assign(a)
+			require.Error(t, err)
+			require.Equal(t, 1, strings.Count(err.Error(), `"orders"`), err)
+		}
 	})
 }

@@ -1,18 +1,23 @@
 package node_test
 
 import (
+	"errors"
 	"flag"
+	"fmt"
 	"io"
 	"net"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/furrow/furrow/cluster"
 	"github.com/furrow/furrow/fault"
+	"github.com/furrow/furrow/internal/peer"
+	"github.com/furrow/furrow/internal/peer/peertest"
 	"github.com/furrow/furrow/replication"
 	"github.com/furrow/furrow/topic"
 )
@@ -72,4 +77,39 @@ func TestANodeServesItsPeersClientsUpToTheLimit(t *testing.T) {
 		require.Error(t, err)
 		r.create("the-nodes-still-talk", topic.Config{})
 	})
+}
+
+func TestAPeersAnswerMayReachItsLimitAndNoFurther(t *testing.T) {
+	for sizeBytes, want := range peertest.Verdicts(256 << 20) {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t, 2)
+			listener, err := r.network.Start(host(2)).Listen(peerAddress(2))
+			require.NoError(t, err)
+			defer peer.Serve(listener, time.Minute, nil, func(conn *peer.Conn, _ peer.Hello) {
+				assert.NoError(t, errors.Join(conn.Accept(peer.Hello{}), peertest.Announce(conn, sizeBytes)))
+			}).Close()
+			r.start(1)
+			synctest.Wait()
+			require.ErrorContains(t, r.node(1).Health(), want)
+			r.stop(1)
+		})
+	}
+}
+
+func TestARaftMessageMayReachItsLimitAndNoFurther(t *testing.T) {
+	for sizeBytes, awaited := range map[int]bool{256 << 20: true, 256<<20 + 1: false} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newCluster(t, 1)
+			view := r.view()
+			hello := peer.Hello{Cluster: view.Cluster, Purpose: peer.PurposeRaft, Payload: fmt.Appendf(nil, `{"to":%d}`, view.Nodes[1].Incarnation)}
+			conn, _, err := peer.Dial(t.Context(), r.network.Start(host(2)), peerAddress(1), hello, time.Minute)
+			require.NoError(t, err)
+			defer conn.Close()
+			began := time.Now()
+			require.NoError(t, peertest.Announce(conn, sizeBytes))
+			_, _, err = conn.Receive(nil, 0)
+			require.ErrorIs(t, err, io.EOF)
+			require.Equal(t, awaited, time.Since(began) > failureTimeout, "the node waits for the payload")
+		})
+	}
 }

@@ -3,15 +3,19 @@ package standby
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/furrow/furrow/fault"
+	"github.com/furrow/furrow/internal/peer"
+	"github.com/furrow/furrow/internal/peer/peertest"
 	"github.com/furrow/furrow/internal/replica"
 	"github.com/furrow/furrow/internal/simfs"
 	"github.com/furrow/furrow/internal/simnet"
@@ -112,4 +116,41 @@ func TestAFollowersNameHasUpTo255Bytes(t *testing.T) {
 		defer follower.Close()
 		require.NoError(t, follower.WaitCaughtUp(t.Context()))
 	})
+}
+
+func TestAnAnnouncementMayReachItsLimitAndNoFurther(t *testing.T) {
+	for sizeBytes, want := range peertest.Verdicts(1 << 30) {
+		synctest.Test(t, func(t *testing.T) {
+			var network simnet.Network
+			listener, err := network.Start("a").Listen("a:1")
+			require.NoError(t, err)
+			defer peer.Serve(listener, timeout, nil, func(conn *peer.Conn, _ peer.Hello) {
+				assert.NoError(t, errors.Join(conn.Accept(peer.Hello{}), peertest.Announce(conn, sizeBytes)))
+			}).Close()
+			follower, err := Follow(openStore(t), FollowerOptions{LeaderAddress: "a:1", Transport: network.Start("b")})
+			require.NoError(t, err)
+			defer follower.Close()
+			synctest.Wait()
+			require.ErrorContains(t, follower.Status().Err, want)
+		})
+	}
+}
+
+func TestAReceiptMayReachItsLimitAndNoFurther(t *testing.T) {
+	for sizeBytes, taken := range map[int]bool{1024: true, 1025: false} {
+		synctest.Test(t, func(t *testing.T) {
+			var network simnet.Network
+			leader, err := Lead(openStore(t), LeaderOptions{Address: "a:1", Transport: network.Start("a")})
+			require.NoError(t, err)
+			defer leader.Close()
+			conn, _, err := peer.Dial(t.Context(), network.Start("b"), "a:1", greeting{Name: "b", StoreID: "b"}.hello(""), timeout)
+			require.NoError(t, err)
+			defer conn.Close()
+			require.NoError(t, conn.Send(kindReceipt, fmt.Appendf(nil, "%*s", sizeBytes, "{}")))
+			synctest.Wait()
+			_, followers, err := leader.Stats()
+			require.NoError(t, err)
+			require.Equal(t, taken, followers[0].Connected)
+		})
+	}
 }
