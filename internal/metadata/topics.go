@@ -33,8 +33,8 @@ type DeleteTopic struct {
 // Adopted is a topic that a cluster's first node brings with it.
 type Adopted struct {
 	CreateTopic
-	// Epoch is the highest leader epoch of any of its partitions. Empty says
-	// that the founder has no copy yet, so that any replica can lead.
+	// Epoch is at least the highest leader epoch of any of its partitions. Empty
+	// says that the founder has no copy yet, so that any replica can lead.
 	Epoch int32
 	Empty bool
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/furrow/furrow/fault"
@@ -158,6 +159,11 @@ func (n *Node) found(others []card) (consensus.Seed, error) {
 	return consensus.NewSeed(state)
 }
 
+// foundingEpochGap is how many epochs a founder skips. Its store may have come
+// from another cluster that went on without it, and two logs are taken to agree
+// in any epoch that both have.
+const foundingEpochGap = 1 << 16
+
 // ownTopics returns the topics that a new cluster starts with.
 func (n *Node) ownTopics() ([]metadata.Adopted, error) {
 	var adopted []metadata.Adopted
@@ -169,6 +175,7 @@ func (n *Node) ownTopics() ([]metadata.Adopted, error) {
 			}
 			a.Epoch = max(a.Epoch, p.Role().Epoch)
 		}
+		a.Epoch += min(foundingEpochGap, (math.MaxInt32-a.Epoch)/2)
 		adopted = append(adopted, a)
 	}
 	if _, err := n.store.Topic(coordinator.OffsetsTopic); err == nil {

@@ -2,6 +2,7 @@ package node_test
 
 import (
 	"errors"
+	"fmt"
 	"maps"
 	"path"
 	"testing"
@@ -147,6 +148,54 @@ func TestWipedNodesDoNotFoundASecondCluster(t *testing.T) {
 		require.NoError(t, vfs.RemoveAll(r.disks[3], dir+"/cluster"))
 		r.start(r.ids()...)
 		r.settle()
+		r.requireIntact(h)
+	})
+}
+
+// Without its folder, nothing tells a node of the old cluster from one of the new.
+func TestAClusterFoundedAgainDoesNotTakeTheOldOnesMessagesForItsOwn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newCluster(t, 3)
+		h := r.fill()
+		r.stop(3)
+		for range 4 {
+			r.stop(1, 2)
+			r.start(1, 2)
+			time.Sleep(4 * failureTimeout)
+		}
+		lost := newHistory()
+		lost.acknowledged = maps.Clone(h.acknowledged) // send takes a new producer id from its length
+		r.send(lost, "only in the old cluster")
+		time.Sleep(failureTimeout) // both hear that it is committed
+		oldEpoch := r.placement("t", 0).Epoch
+		r.stop(1, 2)
+		old := r.disks[1]
+		r.wipe(1)
+		r.wipe(2)
+		require.NoError(t, errors.Join(vfs.RemoveAll(r.disks[3], dir+"/cluster"), vfs.RemoveAll(old, dir+"/cluster")))
+		r.start(r.ids()...)
+		r.settle()
+		// The new cluster writes in each epoch up to the old one's last.
+		for epoch := int32(0); epoch < oldEpoch; epoch = r.placement("t", 0).Epoch {
+			follower := r.placement("t", 0).Replicas[1]
+			forfeit := metadata.Forfeit{
+				Session:    metadata.Session{Node: follower, Index: r.view().Nodes[follower].Session},
+				Partitions: []metadata.Ref{{Topic: "t", TopicID: r.view().Topics["t"].ID}},
+			}
+			require.NoError(t, r.node(follower).Propose(t.Context(), metadata.Command{Forfeit: &forfeit}))
+			r.settle()
+			r.send(h, fmt.Sprint("after epoch ", epoch))
+		}
+
+		r.stop(1)
+		r.disks[1] = old
+		r.start(1)
+		time.Sleep(10 * failureTimeout)
+		require.NotContains(t, r.placement("t", 0).InSync, 1, "it holds another message at an acknowledged offset")
+
+		r.stop(1)
+		r.wipe(1)
+		r.start(1)
 		r.requireIntact(h)
 	})
 }
