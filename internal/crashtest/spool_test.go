@@ -241,3 +241,27 @@ func TestAnInterruptedRepairOfAManifestKeepsWhatWasSpooled(t *testing.T) {
 func TestABackupHasWhatWasSpooled(t *testing.T) {
 	withSpooled(t, func(_ *testing.T, r *rig) { r.backUp() })
 }
+
+// A power cut may keep an old spool, and later pages of the segment but not those that the spool holds.
+func TestASpoolThatFillsAHoleIsNotTakenForWritten(t *testing.T) {
+	withSpooled(t, func(t *testing.T, r *rig) {
+		old := load(t, r.disk, firstSpool)
+		active := r.partition("t", 0).Log().Active()
+		holeStart, holeEnd := active.Meta().SizeBytes-active.TailBytes(), active.Meta().SizeBytes
+		r.fill("t", 0, 1000)
+		disk := r.disk.KillCopy()
+		segment := load(t, disk, active.Path())
+		clear(segment[holeStart:holeEnd])
+		require.NoError(t, vfs.WriteFile(disk, active.Path(), segment))
+		require.NoError(t, vfs.WriteFile(disk, firstSpool, old))
+
+		s, err := store.Open(storeDir, store.Options{FS: disk, ReadOnly: true})
+		require.NoError(t, err)
+		require.NoError(t, s.Refresh())
+		seen, err := s.Topic("t")
+		require.NoError(t, err)
+		assert.EqualValues(t, 50, seen.Partitions()[0].End(), "a reader that looks twice")
+		require.NoError(t, s.Close())
+		assert.EqualValues(t, 50, endOf(t, disk.KillCopy()), "a writer")
+	})
+}

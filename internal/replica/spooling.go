@@ -91,7 +91,7 @@ func (p *Partition) unspool(run spool.Run, nowMillis int64) {
 			if _, sizeBytes, _ := log.Active().End(); log.Active().Base() != run.Base || sizeBytes != position {
 				return
 			}
-			log.Active().Stage(b, false, nowMillis)
+			log.Active().Unspool(b, nowMillis)
 			p.observe(b, nowMillis)
 			p.markChanged()
 		}

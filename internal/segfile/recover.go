@@ -1,10 +1,12 @@
 package segfile
 
 import (
+	"bytes"
 	"errors"
 	"io"
 	"io/fs"
 	"math"
+	"slices"
 
 	"github.com/furrow/furrow/fault"
 	"github.com/furrow/furrow/internal/batch"
@@ -22,14 +24,47 @@ func (s *Segment) FileBytes() (int64, error) {
 	return sizeBytes, nil
 }
 
+// Unspool is Stage for a batch that a recovery has found in a spool.
+func (s *Segment) Unspool(b batch.Batch, nowMillis int64) {
+	s.Stage(b, false, nowMillis)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.unspooled = true
+}
+
+// lacksTail reports whether the file has a hole where a spool's bytes belong. They
+// are written without a sync, so a power cut may take them and leave later ones.
+func (s *Segment) lacksTail() (bool, error) {
+	s.mu.Lock()
+	unspooled, chunks := s.unspooled, slices.Clone(s.tail.chunks)
+	s.mu.Unlock()
+	if !unspooled {
+		return false, nil
+	}
+	for _, c := range chunks {
+		found := make([]byte, len(c.data))
+		n, err := s.file.ReadAt(found, c.position)
+		if err != nil && !errors.Is(err, io.EOF) {
+			return false, s.wrap("read", err)
+		}
+		if !bytes.Equal(found[:n], c.data) {
+			return true, nil
+		}
+	}
+	return false, nil
+}
+
 // Recover takes in the sound, gapless batches that the file holds beyond the
 // segment's end, until the offset limit, and shows each to observe. A file is
-// extended only once the tail before has been synced into it, so the tail is
+// extended only once the tail before has been written to it, so the tail is
 // dropped if there are any.
 func (s *Segment) Recover(limit, nowMillis int64, observe func(batch.Batch)) error {
 	fileBytes, err := s.FileBytes()
 	meta := s.Meta()
 	if err != nil || fileBytes <= meta.SizeBytes {
+		return err
+	}
+	if hole, err := s.lacksTail(); hole || err != nil {
 		return err
 	}
 	scanner := NewScanner(s.file, meta.SizeBytes, fileBytes)
@@ -45,7 +80,7 @@ func (s *Segment) Recover(limit, nowMillis int64, observe func(batch.Batch)) err
 			return s.wrap("read", err)
 		}
 		s.mu.Lock()
-		s.tail = tail{}
+		s.tail, s.unspooled = tail{}, false
 		if limit == math.MaxInt64 {
 			// Nothing vouches for these bytes: the last writer may have seen
 			// their sync fail, which no later sync would report.

@@ -74,6 +74,7 @@ type Segment struct {
 	meta        Meta
 	tail        tail
 	held        bool   // the tail is a spool's, not the journal's
+	unspooled   bool   // some of the tail was recovered from a spool
 	index       *index // nil when not in memory
 	exists      bool   // the file has been made
 	syncedBytes int64
