@@ -3,6 +3,7 @@ package journal
 import (
 	"errors"
 	"fmt"
+	"math/bits"
 	"sync"
 	"sync/atomic"
 
@@ -18,8 +19,8 @@ const (
 	maxGrowthBytes = 256 << 10
 	// MaxFrameBytes keeps a lap within its 32-bit positions.
 	MaxFrameBytes = 1 << 30
-	// keptBufferBytes is the largest frame buffer that is kept for reuse.
-	keptBufferBytes = 8 << 20
+	// keptBufferBytes is the largest frame buffer that an idle journal keeps.
+	keptBufferBytes = 1 << 20
 )
 
 var zeros [maxGrowthBytes]byte
@@ -34,6 +35,8 @@ type Journal struct {
 	sequence      int64 // of the frame being built
 	previousBytes int64
 	frame         []byte
+	kept          []byte    // frame's buffer, unless that is a large one
+	large         sync.Pool // of *[]byte, for the collector to take when they lie idle
 	directory     envelope.Writer
 	position      atomic.Int64
 	cramped       atomic.Bool // the current file could not grow
@@ -48,9 +51,10 @@ type Journal struct {
 // New returns a journal that takes no entries until a Plan has been adopted.
 // A lap is full at limitBytes. ended and lastSequence come from a replay.
 func New(fs vfs.FS, dir string, limitBytes int64, ended []Lap, lastSequence int64) *Journal {
+	frame := make([]byte, headerBytes)
 	return &Journal{
 		fs: fs, dir: dir, limitBytes: limitBytes, ended: ended,
-		sequence: lastSequence + 1, frame: make([]byte, headerBytes),
+		sequence: lastSequence + 1, frame: frame, kept: frame,
 	}
 }
 
@@ -102,8 +106,30 @@ func (j *Journal) Reserve(sizeBytes int64, frugal bool) error {
 
 // Add copies an entry into the frame being built.
 func (j *Journal) Add(e *Entry) {
+	j.grow(len(e.Data))
 	j.frame = append(j.frame, e.Data...)
 	e.encode(&j.directory)
+}
+
+// grow makes room in the frame for sizeBytes more. It doubles, where append would
+// copy a frame of many megabytes several times over.
+func (j *Journal) grow(sizeBytes int) {
+	need := len(j.frame) + sizeBytes
+	if need <= cap(j.frame) {
+		return
+	}
+	var buffer []byte
+	if need > keptBufferBytes {
+		if pooled, ok := j.large.Get().(*[]byte); ok {
+			buffer = *pooled
+		}
+	}
+	if cap(buffer) < need {
+		buffer = make([]byte, 0, 1<<bits.Len(uint(need-1)))
+	}
+	if j.frame = append(buffer[:0], j.frame...); cap(j.frame) <= keptBufferBytes {
+		j.kept = j.frame
+	}
 }
 
 // Sync writes the frame and makes it durable. After a failure the frame is
@@ -112,8 +138,8 @@ func (j *Journal) Add(e *Entry) {
 func (j *Journal) Sync() error {
 	h := j.header()
 	h.dataBytes, h.directoryBytes = int64(len(j.frame)-headerBytes), int64(len(j.directory.Data))
+	j.grow(len(j.directory.Data))
 	frame := append(j.frame, j.directory.Data...) //nolint:gocritic // j.frame keeps its length for a retry
-	j.frame = frame[:len(j.frame)]
 	h.put(frame, j.directory.Data)
 	if _, err := j.current.file.WriteAt(frame, h.position); err != nil {
 		return fmt.Errorf("write the journal: %w", err)
@@ -125,7 +151,8 @@ func (j *Journal) Sync() error {
 	j.sequence++
 	j.frame, j.directory.Data = j.frame[:headerBytes], j.directory.Data[:0]
 	if cap(j.frame) > keptBufferBytes {
-		j.frame = make([]byte, headerBytes)
+		j.large.Put(new(j.frame))
+		j.frame = j.kept[:headerBytes]
 	}
 	return nil
 }
