@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 
+	"github.com/furrow/furrow"
 	"github.com/furrow/furrow/message"
 )
 
@@ -32,6 +33,7 @@ type workload struct {
 	// Only Furrow has these.
 	format      message.Format
 	compression message.Compression
+	options     furrow.Options
 }
 
 // partitionOf gives the partition of a writer's nth call. Writers stay on one partition each until there are more

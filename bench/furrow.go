@@ -42,7 +42,7 @@ func (w workload) topicConfig() topic.Config {
 }
 
 func openFurrow(dir string, w workload) (*furrowStore, error) {
-	broker, err := furrow.Open(dir, furrow.Options{})
+	broker, err := furrow.Open(dir, w.options)
 	if err != nil {
 		return nil, err
 	}

@@ -88,6 +88,20 @@ func (o *options) timeOpening(dir string, wantMessages int64) (time.Duration, er
 	return elapsed, errors.Join(err, l.store.close())
 }
 
+// finishSegment appends until a new segment begins. The last segment's index is in memory, so the heap rises and
+// falls with that segment's size, whatever the store's.
+func finishSegment(l *load) error {
+	t, err := brokers.Store(l.store.(*furrowStore).broker).Topic(topicName)
+	if err != nil {
+		return err
+	}
+	log := t.Partitions()[0].Log()
+	for count := len(log.Segments()); len(log.Segments()) == count && err == nil; {
+		err = l.fill(mib)
+	}
+	return err
+}
+
 func (o *options) statureAt(dir string, sizeBytes int64) (result stature, err error) {
 	var rates []float64
 	var messages int64
@@ -101,6 +115,9 @@ func (o *options) statureAt(dir string, sizeBytes int64) (result stature, err er
 				return err
 			}
 			rates = append(rates, s.rate())
+		}
+		if err := finishSegment(l); err != nil {
+			return err
 		}
 		// Reading everything first makes the heap show whatever a reader leaves behind. The checkpoint empties the
 		// journal, whose messages in memory come and go whatever the store's size.

@@ -20,7 +20,9 @@ const (
 	soakTick     = 10 * time.Millisecond
 	soakPerTick  = 200
 	soakKeys     = 10_000
+	// Readings are at most a second apart, or they would miss the peaks between checkpoints.
 	soakReadings = 60
+	soakInterval = time.Second
 )
 
 // soak lets a third of its time pass, then sets the peaks of the last third against those of the middle one.
@@ -52,8 +54,9 @@ func soak(o *options, dir string) (_ []finding, err error) {
 	}
 
 	var heap, descriptors, disk []float64
-	for len(heap) < soakReadings && err == nil && ctx.Err() == nil {
-		time.Sleep(o.soak / soakReadings)
+	count := max(soakReadings, int(o.soak/soakInterval))
+	for len(heap) < count && err == nil && ctx.Err() == nil {
+		time.Sleep(o.soak / time.Duration(count))
 		now, footprintErr := takeFootprint()
 		diskBytes, diskErr := diskUsage(dir)
 		heap, descriptors, disk = append(heap, now.heapBytes), append(descriptors, float64(now.descriptors)), append(disk, float64(diskBytes))
@@ -68,7 +71,7 @@ func soak(o *options, dir string) (_ []finding, err error) {
 	}
 
 	flat := func(what string, readings []float64, show func(float64) string) finding {
-		const third = soakReadings / 3
+		third := count / 3
 		middle, last := slices.Max(readings[third:2*third]), slices.Max(readings[2*third:])
 		what = fmt.Sprintf("peak %s in the middle and the last third of %s", what, o.soak)
 		return finding{what, show(middle) + ", " + show(last), "at most 20% more", last <= 1.2*middle}

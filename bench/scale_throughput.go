@@ -47,13 +47,19 @@ func (s keyedStore) scan(visit func(int, []byte)) error {
 
 func keyedSends(o *options, _ string) (findings []finding, err error) {
 	longer := *o
-	longer.length *= 4 // a run must outlast the producer's buffer
+	longer.length *= 10 // a run must outlast the producer's buffer, and the journal
 	for _, mode := range []struct {
 		name string
 		durability
-	}{{"durable", durable}, {"no sync", handedToOS}} {
+		options furrow.Options
+	}{
+		{"durable", durable, furrow.Options{}},
+		{"durable, a 256 MiB journal, 2,000 files", durable, furrow.Options{JournalBytes: 256 * mib, MaxOpenFiles: 2000}},
+		{"no sync", handedToOS, furrow.Options{}},
+	} {
 		w := batched().with(func(w *workload) {
 			w.durability, w.perCall, w.pipelined, w.anyOrder = mode.durability, maxPerCall, true, true
+			w.options = mode.options
 		})
 		result, err := longer.runRow(appendRow("keyed", "", 0, w, keyedOver(1000), keyedOver(1)).peakingAt(300 * mib))
 		if err != nil {
