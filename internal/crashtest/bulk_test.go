@@ -3,6 +3,7 @@ package crashtest
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -19,6 +20,33 @@ func (r *rig) sendBulkInParts() {
 		sends = append(sends, r.compose("t", 0, message.Message{Value: r.value(bulkBytes / 2)}))
 	}
 	r.deliver(direct, sends...)
+}
+
+// sendBulkToEach sends more than bulkBytes to each partition, in one round.
+func (r *rig) sendBulkToEach() {
+	var sends []*send
+	for partition := range r.topic("t").Partitions() {
+		sends = append(sends, r.compose("t", partition, message.Message{Value: r.value(bulkBytes)}))
+	}
+	r.deliver(direct, sends...)
+}
+
+func TestBulkForManyPartitionsWaitsForASlowDiskTwice(t *testing.T) {
+	withTopic(t, topic.Config{Partitions: 12}, func(t *testing.T, r *rig) {
+		const syncTime = 10 * time.Millisecond
+		r.sendBulkToEach()
+		r.disk.SetHook(func(call simfs.Call) error {
+			if call.IsSync() {
+				time.Sleep(syncTime)
+			}
+			return nil
+		})
+		began := time.Now()
+		r.sendBulkToEach()
+		assert.Equal(t, 2*syncTime, time.Since(began), "once for the segments, and once for the journal")
+		r.mount(r.disk)
+		r.everyPowerCut()
+	})
 }
 
 func TestBulkInSeveralAppendsIsWrittenOnce(t *testing.T) {
@@ -46,14 +74,16 @@ func TestBulkInSeveralAppendsIsWrittenOnce(t *testing.T) {
 
 func TestTheJournalTakesBulkThatItsSegmentRefuses(t *testing.T) {
 	for _, op := range []simfs.Op{simfs.OpCreate, simfs.OpWrite, simfs.OpSync, simfs.OpSyncDir} {
-		withTopic(t, topic.Config{}, func(t *testing.T, r *rig) {
-			r.failCalls(simfs.FailNth(1, func(call simfs.Call) bool { return call.Op == op && strings.Contains(call.Path, "/t/0") }, simfs.ErrIO))
-			r.cutEveryCall()
-			r.sendBulkInParts()
-			require.EqualValues(t, 3, r.partition("t", 0).End())
-			r.sendBulkInParts()
-			r.settle()
-			r.everyPowerCut()
-		})
+		for end, sendBulk := range map[int64]func(*rig){3: (*rig).sendBulkInParts, 1: (*rig).sendBulkToEach} {
+			withTopic(t, topic.Config{Partitions: 3}, func(t *testing.T, r *rig) {
+				r.failCalls(simfs.FailNth(1, func(call simfs.Call) bool { return call.Op == op && strings.Contains(call.Path, "/t/0") }, simfs.ErrIO))
+				r.cutEveryCall()
+				sendBulk(r)
+				require.Equal(t, end, r.partition("t", 0).End())
+				sendBulk(r)
+				r.settle()
+				r.everyPowerCut()
+			})
+		}
 	}
 }

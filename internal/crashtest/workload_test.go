@@ -190,9 +190,10 @@ func (w *workload) sendMany() {
 		} else {
 			sends[i] = w.compose(name, w.anyPartition(name), w.draftMessages()...)
 		}
-		if first := sends[0]; i == 1 && w.bulkLeft > 0 {
+		if i > 0 && w.bulkLeft > 0 {
 			w.bulkLeft--
-			sends[i] = w.compose(first.topic, first.partition, message.Message{Key: []byte("k0"), Value: w.value(bulkBytes)})
+			to := sends[2*(i-1)] // the first send's partition, and then any
+			sends[i] = w.compose(to.topic, to.partition, message.Message{Key: []byte("k0"), Value: w.value(bulkBytes)})
 		}
 	}
 	w.deliver(by, sends...)

@@ -3,6 +3,8 @@ package replica
 import (
 	"slices"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/furrow/furrow/internal/journal"
 )
 
@@ -11,6 +13,9 @@ const (
 	// segment, and the journal only notes that: writing them twice would cost more
 	// than the second sync. If that fails, the journal takes them after all.
 	bulkBytes = 256 << 10
+	// parallelBulk segments are synced at a time, so that a round of many partitions
+	// does not wait for a slow disk once for each.
+	parallelBulk = 16
 	// maxBulkTailBytes is how much of a tail may have to be synced with them,
 	// while other writers wait.
 	maxBulkTailBytes = 4 << 20
@@ -20,7 +25,7 @@ const (
 
 // bulk is what a committer knows of such partitions. The turn guards it.
 type bulk struct {
-	// runs are the partitions of this round whose bulk is in several appends.
+	// runs are the partitions of this round that have bulk, unless it is one append.
 	runs          []bulkRun
 	withheldBytes int64 // the journal's room for all their entries
 	syncedBytes   int64 // over many rounds, since a checkpoint was asked for
@@ -30,6 +35,12 @@ type bulk struct {
 type bulkRun struct {
 	partition *Partition
 	entries   []journal.Entry
+	synced    bool
+}
+
+func (r *bulkRun) sizeBytes() int64 {
+	first, last := r.entries[0], r.entries[len(r.entries)-1]
+	return last.Position + int64(len(last.Data)) - first.Position
 }
 
 // findBulk leaves alone a round with an atomic write, whose entries must not
@@ -47,14 +58,20 @@ func (c *Committer) findBulk(requests []*request) {
 	if sizeBytes < bulkBytes || c.journal == nil {
 		return
 	}
-	earlierBytes := make(map[*Partition]int)
+	earlierBytes, several := make(map[*Partition]int), false
 	for _, r := range requests {
 		for _, a := range r.appends {
 			p, before := a.Partition, earlierBytes[a.Partition]
-			if earlierBytes[p] += len(a.Data); before > 0 && earlierBytes[p] >= bulkBytes && c.bulkRun(p) == nil {
+			if earlierBytes[p] += len(a.Data); earlierBytes[p] < bulkBytes {
+				continue
+			}
+			if several = several || before > 0; before < bulkBytes {
 				c.bulk.runs = append(c.bulk.runs, bulkRun{partition: p})
 			}
 		}
+	}
+	if len(c.bulk.runs) == 1 && !several {
+		c.bulk.runs[0], c.bulk.runs = bulkRun{}, c.bulk.runs[:0]
 	}
 }
 
@@ -90,9 +107,23 @@ func (c *Committer) withhold(p *Partition, e *journal.Entry) bool {
 
 // settleBulk gives the journal the withheld entries, or one that stands for them.
 func (c *Committer) settleBulk() {
+	if len(c.bulk.runs) == 0 {
+		return
+	}
+	var syncing errgroup.Group
+	syncing.SetLimit(parallelBulk)
+	for i := range c.bulk.runs[1:] {
+		syncing.Go(func() error {
+			c.bulk.runs[i+1].sync()
+			return nil
+		})
+	}
+	c.bulk.runs[0].sync()
+	_ = syncing.Wait() // the journal takes what failed
 	for _, run := range c.bulk.runs {
 		entries := run.entries
-		if len(entries) > 0 && c.syncRun(run) {
+		if run.synced {
+			c.countBulk(run.sizeBytes())
 			entries = []journal.Entry{synced(entries[len(entries)-1])}
 		}
 		for i := range entries {
@@ -103,17 +134,16 @@ func (c *Committer) settleBulk() {
 	c.bulk.runs, c.bulk.withheldBytes = c.bulk.runs[:0], 0
 }
 
-func (c *Committer) syncRun(run bulkRun) bool {
-	p, first, last := run.partition, run.entries[0], run.entries[len(run.entries)-1]
+func (r *bulkRun) sync() {
+	if len(r.entries) == 0 {
+		return
+	}
+	p := r.partition
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	log, sizeBytes := p.log(), last.Position+int64(len(last.Data))-first.Position
-	if p.state.direct || first.Base != log.Active().Base() || log.Active().TailBytes()-sizeBytes > maxBulkTailBytes ||
-		slices.ContainsFunc(run.entries, func(e journal.Entry) bool { return e.Gaps || len(e.Note) > 0 }) || log.SyncActive() != nil {
-		return false
-	}
-	c.countBulk(sizeBytes)
-	return true
+	log := p.log()
+	r.synced = !p.state.direct && r.entries[0].Base == log.Active().Base() && log.Active().TailBytes()-r.sizeBytes() <= maxBulkTailBytes &&
+		!slices.ContainsFunc(r.entries, func(e journal.Entry) bool { return e.Gaps || len(e.Note) > 0 }) && log.SyncActive() == nil
 }
 
 // synced returns the entry which says that the files are synced to the end of e.
