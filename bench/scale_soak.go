@@ -17,9 +17,9 @@ import (
 
 // The soak sends a steady 20,000 durable messages a second to each of two topics: one kept to a size, one compacted.
 const (
-	soakTick     = 10 * time.Millisecond
-	soakPerTick  = 200
-	soakKeys     = 10_000
+	soakTick    = 10 * time.Millisecond
+	soakPerTick = 200
+	soakKeys    = 10_000
 	// Readings are at most a second apart, or they would miss the peaks between checkpoints.
 	soakReadings = 60
 	soakInterval = time.Second
