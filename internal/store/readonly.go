@@ -22,6 +22,8 @@ const (
 	loadAttempts = 100
 )
 
+var errNoStore = fmt.Errorf("%w: there is no Furrow store here: %w", fault.ErrInvalid, fs.ErrNotExist)
+
 // view is a read-only store's picture of the files. catalogueMu guards it.
 type view struct {
 	loaded *loaded
@@ -30,7 +32,7 @@ type view struct {
 
 func (s *Store) openReadOnly() error {
 	if err := s.readIdentity(); errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("%w: there is no Furrow store here: %w", fault.ErrInvalid, err)
+		return errNoStore
 	} else if err != nil {
 		return err
 	}

@@ -62,8 +62,12 @@ func Repair(ctx context.Context, dir string, options Options) (losses []seglog.L
 // open mends the files that describe the logs, outermost first, and then
 // recovers as any Open does.
 func (r *repair) open(ctx context.Context) error {
-	if _, err := r.fs.List(r.dir); err != nil {
+	entries, err := r.fs.List(r.dir)
+	if err != nil {
 		return err
+	}
+	if !slices.ContainsFunc(entries, func(e vfs.Entry) bool { return e.Name == identityName }) && !r.hasCheckpoint() {
+		return errNoStore
 	}
 	if err := r.claim(); errors.Is(err, fault.ErrCorrupt) {
 		if err := r.lock(filepath.Join(r.dir, lockName), vfs.TryExclusive); err != nil {

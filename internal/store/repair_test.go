@@ -213,3 +213,12 @@ func TestRepairRefusesAnOpenStoreAndAReplica(t *testing.T) {
 	_, err = store.Repair(t.Context(), "/s", options)
 	require.ErrorIs(t, err, errors.ErrUnsupported)
 }
+
+func TestRepairLeavesAnEmptyDirectoryAsItIs(t *testing.T) {
+	dir := t.TempDir()
+	_, err := store.Repair(t.Context(), dir, store.Options{})
+	require.ErrorContains(t, err, "no Furrow store here")
+	entries, err := vfs.OS.List(dir)
+	require.NoError(t, err)
+	require.Empty(t, entries)
+}
