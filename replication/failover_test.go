@@ -27,7 +27,9 @@ func TestPromotionFencesTheOldLeader(t *testing.T) {
 		r.network.Heal()
 		r.settle()
 		refusal := &furrow.NotLeaderError{}
-		require.ErrorAs(r, a.try("orders", furrow.AcksLeader, value("refused")), &refusal)
+		refused := a.try("orders", furrow.AcksLeader, value("refused"))
+		require.ErrorAs(r, refused, &refusal)
+		require.EqualError(r, refused, `not stored: topic "orders" partition 0: not the leader: write to "b"`)
 		require.Equal(r, "b", refusal.Leader)
 		require.ErrorIs(r, a.leader.Stats().Err, furrow.ErrNotLeader)
 		_, err := replication.Lead(a.powerCut().Broker, a.leaderOptions())

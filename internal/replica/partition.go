@@ -11,11 +11,13 @@
 package replica
 
 import (
+	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/furrow/furrow/fault"
 	"github.com/furrow/furrow/internal/seglog"
 )
 
@@ -204,9 +206,15 @@ func (p *Partition) publish(end int64) {
 	}
 }
 
-// name says where an error happened.
+// name says where an error happened, unless it does so itself.
 func (p *Partition) name(err error) error {
 	if err == nil || p.Topic() == "" {
+		return err
+	}
+	if e, ok := errors.AsType[*fault.NotLeaderError](err); ok && e.Topic == p.Topic() && e.Partition == p.Index() {
+		return err
+	}
+	if e, ok := errors.AsType[*fault.CorruptError](err); ok && e.Topic == p.Topic() && e.Partition == p.Index() {
 		return err
 	}
 	return fmt.Errorf("topic %q partition %d: %w", p.Topic(), p.Index(), err)
