@@ -2,6 +2,7 @@ package replication_test
 
 import (
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"os"
 	"sync"
@@ -27,6 +28,21 @@ func openTemporary(b *testing.B) (*furrow.Broker, func()) {
 	}
 }
 
+// warmPageCache writes and removes a scratch file. A virtual machine is slow to touch
+// memory that has lain free, and whichever side came second would pay for that.
+func warmPageCache(b *testing.B) {
+	file, err := os.CreateTemp(b.TempDir(), "")
+	require.NoError(b, err)
+	zeros := make([]byte, 1<<20)
+	for range 2 * catchUpBytes / len(zeros) {
+		_, err = file.Write(zeros)
+		require.NoError(b, err)
+	}
+	require.NoError(b, errors.Join(file.Close(), os.Remove(file.Name())))
+}
+
+const catchUpBytes = 256 << 20
+
 // BenchmarkCatchUp fills a lone store in batches of 1,000 messages, and then has
 // an empty follower copy it over TCP, from Follow until the last message can be
 // read there. ratio is the follower's rate over the local one.
@@ -39,7 +55,7 @@ func BenchmarkCatchUp(b *testing.B) {
 					batch[i].Value = make([]byte, sizeBytes)
 					_, _ = rand.Read(batch[i].Value) // never fails
 				}
-				batches := 256 << 20 / sizeBytes / len(batch)
+				batches := catchUpBytes / sizeBytes / len(batch)
 				var local, copying time.Duration
 				for b.Loop() {
 					primary, removePrimary := openTemporary(b)
@@ -47,6 +63,7 @@ func BenchmarkCatchUp(b *testing.B) {
 					require.NoError(b, primary.CreateTopic(b.Context(), "orders", topic.Config{Sync: mode}))
 					p, err := primary.NewProducer("orders", furrow.ProducerOptions{})
 					require.NoError(b, err)
+					warmPageCache(b)
 					started := time.Now()
 					for range batches {
 						require.NoError(b, p.SendBatch(b.Context(), batch, nil))
@@ -55,6 +72,7 @@ func BenchmarkCatchUp(b *testing.B) {
 
 					leader, err := replication.Lead(primary, replication.LeaderOptions{Address: "127.0.0.1:0"})
 					require.NoError(b, err)
+					warmPageCache(b)
 					started = time.Now()
 					follower, err := replication.Follow(spare, replication.FollowerOptions{LeaderAddress: leader.Address()})
 					require.NoError(b, err)

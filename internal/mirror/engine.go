@@ -6,9 +6,9 @@
 // On it, it opens a slot for each partition, stating what it holds. The leader
 // finds where the two logs part, by their epochs, and from there on sends what
 // the slot lacks. The follower polls, stores a whole reply under one sync, and
-// polls again, and that poll acknowledges the reply. Only partitions that changed
-// are on the wire, and the leader holds one reply's memory for a follower however
-// far behind it is.
+// polls again, and that poll acknowledges the reply. While it is behind, it polls
+// ahead. Only partitions that changed are on the wire, and the leader holds one
+// reply's memory for a follower however far behind it is.
 //
 // A slot is never repaired. Whatever goes wrong with it (a new epoch, retention,
 // a bad batch), the follower opens a new one under a new number, and all that is

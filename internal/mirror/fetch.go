@@ -52,6 +52,7 @@ type fetcher struct {
 	err      error
 
 	// Owned by the fetcher's goroutine.
+	polls   int // that await their replies
 	request envelope.Writer
 	work    []task
 	appends []*replica.Append
@@ -210,7 +211,7 @@ func (f *fetcher) fetch(ctx context.Context, conn *peer.Conn, succeeded func()) 
 		}
 	}()
 
-	f.request.Data = peer.BeginFrame(f.request.Data, kindUpdate)
+	f.request.Data, f.polls = peer.BeginFrame(f.request.Data, kindUpdate), 0
 	err := f.send(conn, kindPoll)
 	for err == nil {
 		select {
@@ -233,23 +234,27 @@ func (f *fetcher) fetch(ctx context.Context, conn *peer.Conn, succeeded func()) 
 }
 
 func (f *fetcher) handle(conn *peer.Conn, r reply) error {
-	next := byte(kindPoll)
+	f.polls--
 	switch r.kind {
 	case kindReply:
 	case kindFullReply:
-		// The leader has more, so let it read while this is stored. Otherwise it
-		// is better to ask late: what gathers meanwhile shares one sync.
-		if err := f.send(conn, kindPoll); err != nil {
-			return err
+		// The leader has more, so let it read one reply while another travels and this
+		// is stored. Otherwise it is better to ask late: what gathers meanwhile shares one sync.
+		for f.polls < maxPolls {
+			if err := f.send(conn, kindPoll); err != nil {
+				return err
+			}
 		}
-		next = kindUpdate
 	default:
 		return badFrame("an unknown kind")
 	}
 	if err := f.store(r.payload); err != nil {
 		return err
 	}
-	return f.send(conn, next)
+	if f.polls > 0 {
+		return f.send(conn, kindUpdate)
+	}
+	return f.send(conn, kindPoll)
 }
 
 // send sends the acknowledgements in f.request, and the slots to close and open.
@@ -257,6 +262,9 @@ func (f *fetcher) send(conn *peer.Conn, kind byte) error {
 	f.addSlotChanges()
 	if kind == kindUpdate && len(f.request.Data) == peer.FrameHeaderBytes {
 		return nil
+	}
+	if kind == kindPoll {
+		f.polls++
 	}
 	f.request.Data[peer.FrameHeaderBytes-1] = kind
 	err := conn.SendFrame(f.request.Data)

@@ -163,7 +163,7 @@ func (s *sender) read(slot *slot) (end int64, err error) {
 	config, limit := slot.leadership.topic.Config(), replyBytes
 	if config.Sync != topic.SyncAlways {
 		// With no sync to share, a piece that stays in the CPU's cache is faster.
-		limit = min(limit, batchesAt+replyBytes/4)
+		limit = min(limit, batchesAt+replyBytes/8)
 	}
 	for slot.cursor.Offset() < d.end {
 		before := len(s.frame.Data)

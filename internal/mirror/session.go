@@ -69,7 +69,7 @@ type slot struct {
 func (e *Engine) Serve(conn *peer.Conn, node int32, tag uint64) error {
 	defer conn.Close()
 	s := &session{
-		engine: e, node: node, tag: tag, conn: conn, polls: make(chan struct{}, 2),
+		engine: e, node: node, tag: tag, conn: conn, polls: make(chan struct{}, maxPolls),
 		changed: newQueue[*slot](), slots: map[int64]*slot{}, parked: map[key]*slot{},
 	}
 	e.mutex.Lock()

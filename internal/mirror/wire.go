@@ -37,6 +37,8 @@ const (
 const (
 	// replyBytes is where a leader stops filling a reply. One batch may go past it.
 	replyBytes = 4 << 20
+	// maxPolls is how many replies a follower may have asked for at a time.
+	maxPolls = 2
 	// maxReplyBytes leaves room for the largest batch, and for producer state.
 	maxReplyBytes = 2 * batch.MaxBytes
 	// requestBytes is where a follower stops filling a frame.
