@@ -20,6 +20,9 @@ func (c *connection) describeGroups(_ *call, request *kmsg.DescribeGroupsRequest
 		answer := kmsg.NewDescribeGroupsResponseGroup()
 		answer.Group, answer.ErrorCode = name, groupCodes.code(err)
 		answer.State, answer.ProtocolType, answer.Protocol = string(d.State), d.ProtocolType, d.Protocol
+		if request.IncludeAuthorizedOperations {
+			answer.AuthorizedOperations = c.groupOperations(name)
+		}
 		for _, m := range d.Members {
 			answer.Members = append(answer.Members, kmsg.DescribeGroupsResponseGroupMember{
 				MemberID: m.MemberID, InstanceID: nullIfEmpty(m.InstanceID), ClientID: m.ClientID, ClientHost: m.ClientHost,

@@ -45,6 +45,14 @@ func (c *connection) metadata(call *call, request *kmsg.MetadataRequest) kmsg.Re
 			response.Topics = append(response.Topics, c.topicMetadata(text(t.Topic), live))
 		}
 	}
+	if request.IncludeClusterAuthorizedOperations {
+		response.AuthorizedOperations = clusterOperations
+	}
+	if request.IncludeTopicAuthorizedOperations {
+		for i, t := range response.Topics {
+			response.Topics[i].AuthorizedOperations = c.topicOperations(text(t.Topic))
+		}
+	}
 	return response
 }
 
