@@ -25,6 +25,7 @@ func (c *connection) offsetCommit(call *call, request *kmsg.OffsetCommitRequest)
 	var offsets []coordinator.Offset
 	var codes []*int16
 	confirm := sync.OnceValue(c.confirm)
+	symbols := symbolicOffsets{connection: c, group: request.Group}
 	for _, t := range request.Topics {
 		found := localTopic{refused: groupErr}
 		if groupErr == nil {
@@ -37,12 +38,15 @@ func (c *connection) offsetCommit(call *call, request *kmsg.OffsetCommitRequest)
 				Topic: found.name, Partition: int(p.Partition), Offset: p.Offset,
 				Epoch: max(p.LeaderEpoch, noEpoch), Metadata: text(p.Metadata),
 			}
-			err := found.refused
+			store, err := false, found.refused
 			if err == nil {
+				store, err = symbols.resolve(&found, &offset)
+			}
+			if store {
 				err = c.checkOffset(offset, confirm)
 			}
 			answers[i].Partition, answers[i].ErrorCode = p.Partition, groupCodes.code(err)
-			if err == nil {
+			if store && err == nil {
 				offsets, codes = append(offsets, offset), append(codes, &answers[i].ErrorCode)
 			}
 		}
