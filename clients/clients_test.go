@@ -164,3 +164,14 @@ func TestTransactionalClientGivesUpAtOnce(t *testing.T) {
 	err = feed(f.ctx, []string{"a"}, "kcat", "-b", f.address, "-P", "-t", "orders", "-X", "transactional.id=tx")
 	require.ErrorContains(t, err, "does not support Kafka's transactions")
 }
+
+func TestFranzGoFallsBackToTheClassicProtocol(t *testing.T) {
+	f := start(t, topic.Config{}, kafka.Options{})
+	f.send(0, "paid")
+	client, err := kgo.NewClient(kgo.SeedBrokers(f.address), kgo.ConsumerGroup("billing"), kgo.ConsumeTopics("orders"), kgo.ServerSideBalancer())
+	require.NoError(t, err)
+	defer client.Close()
+	fetches := client.PollFetches(f.ctx)
+	require.NoError(t, fetches.Err())
+	require.Equal(t, "paid", string(fetches.Records()[0].Value))
+}

@@ -37,7 +37,8 @@ func serves[R kmsg.Request](minVersion, maxVersion int16, handle func(*connectio
 // apisOf returns all that a server advertises. Each range begins low enough for
 // the old versions by which librdkafka detects features. Four reach the version
 // that has topic ids; Java's client also trusts leader epochs only from Metadata 9
-// on. The others end before their flexible encoding, which brings us nothing.
+// on. ListGroups reaches its filters, which librdkafka would silently drop. The
+// others end before their flexible encoding, which brings us nothing.
 func apisOf(cluster Cluster) map[int16]*api {
 	type c = connection
 	table := map[kmsg.Key]*api{
@@ -69,9 +70,12 @@ func apisOf(cluster Cluster) map[int16]*api {
 			8: "s4ss[s[484st]t]t", 10: "s4ss[88[484st]t]t",
 		}),
 		kmsg.OffsetFetch:    serves(1, 5, (*c).offsetFetch, shapes{1: "s[s[4]]"}),
-		kmsg.ListGroups:     serves(0, 2, (*c).listGroups, nil),
+		kmsg.ListGroups:     serves(0, 5, (*c).listGroups, shapes{3: "t", 4: "[s]t", 5: "[s][s]t"}),
 		kmsg.DescribeGroups: serves(0, 4, (*c).describeGroups, shapes{0: "[s]"}),
 		kmsg.DeleteGroups:   serves(0, 1, (*c).deleteGroups, shapes{0: "[s]"}),
+		kmsg.ConsumerGroupHeartbeat: serves(0, 1, (*c).consumerGroupHeartbeat, shapes{
+			0: "ss4ss4[s]s[88[4]t]t", 1: "ss4ss4[s]ss[88[4]t]t",
+		}),
 
 		kmsg.CreateTopics:            serves(0, 4, (*c).createTopics, shapes{0: "[s42[4[4]][ss]]"}),
 		kmsg.DeleteTopics:            serves(0, 3, (*c).deleteTopics, shapes{0: "[s]"}),

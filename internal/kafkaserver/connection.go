@@ -39,9 +39,10 @@ type connection struct {
 	turn chan struct{}
 
 	activity
-	login       login
-	fetches     fetchState
-	damageNoted sync.Once
+	login            login
+	fetches          fetchState
+	damageNoted      sync.Once
+	unsupportedNoted sync.Once
 }
 
 func newConnection(e *Endpoint, raw net.Conn) *connection {

@@ -25,7 +25,7 @@ func (c *connection) coordinatorOf(request *kmsg.FindCoordinatorRequest) (kmsg.M
 	switch request.CoordinatorType {
 	case groupCoordinator:
 	case transactionCoordinator:
-		return nobody, errTransactions
+		return nobody, c.unsupported(errTransactions)
 	default:
 		return nobody, refuse(kerr.InvalidRequest, errors.New("only consumer groups have a coordinator"))
 	}

@@ -3,7 +3,6 @@ package kafkaserver
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -191,14 +190,10 @@ func acknowledge(ctx context.Context, write *replica.Append, answer *kmsg.Produc
 	}
 }
 
-// errTransactions has the only code that makes every client give up at once.
-var errTransactions = refuse(kerr.TransactionalIDAuthorizationFailed,
-	errors.New("this broker is Furrow, which does not support Kafka's transactions: remove transactional.id"))
-
 func (c *connection) initProducerID(_ *call, request *kmsg.InitProducerIDRequest) kmsg.Response {
 	response := kmsg.NewPtrInitProducerIDResponse()
 	if text(request.TransactionalID) != "" {
-		response.ErrorCode, response.ProducerID, response.ProducerEpoch = writeCodes.code(errTransactions), -1, -1
+		response.ErrorCode, response.ProducerID, response.ProducerEpoch = writeCodes.code(c.unsupported(errTransactions)), -1, -1
 	} else {
 		response.ProducerID = c.store.NewProducerID()
 	}
