@@ -67,7 +67,8 @@ var drills = map[string]func(r *rig){
 	"a topic's deletion fails at its sync": func(r *rig) {
 		r.fill("t", 0, 1)
 		r.fragile = true
-		for range 2 {
+		// With that sync taken out, the first try succeeds.
+		for try := 0; try < 2 && r.ledger.topics["t"] != nil; try++ {
 			r.failCalls(simfs.FailNth(1, func(call simfs.Call) bool { return call.Op == simfs.OpSyncDir }, simfs.ErrIO))
 			r.deleteTopic("t")
 		}
