@@ -224,7 +224,7 @@ func TestEachRequestAsksForItsDocumentedOperation(t *testing.T) {
 		{Operation: kafka.OperationAlter, Topic: "orders"}:      {kmsg.CreatePartitions, kmsg.AlterConfigs, kmsg.IncrementalAlterConfigs},
 		{Operation: kafka.OperationDelete, Topic: "orders"}:     {kmsg.DeleteTopics, kmsg.DeleteRecords},
 		{Operation: kafka.OperationDescribe, Group: "billing"}:  {kmsg.FindCoordinator, kmsg.ListGroups, kmsg.DescribeGroups},
-		{Operation: kafka.OperationRead, Group: "billing"}:      {kmsg.JoinGroup, kmsg.SyncGroup, kmsg.Heartbeat, kmsg.LeaveGroup, kmsg.OffsetCommit, kmsg.ConsumerGroupHeartbeat},
+		{Operation: kafka.OperationRead, Group: "billing"}:      {kmsg.JoinGroup, kmsg.SyncGroup, kmsg.Heartbeat, kmsg.LeaveGroup, kmsg.OffsetCommit},
 		{Operation: kafka.OperationDelete, Group: "billing"}:    {kmsg.DeleteGroups},
 	} {
 		for _, key := range keys {

@@ -73,9 +73,6 @@ func apisOf(cluster Cluster) map[int16]*api {
 		kmsg.ListGroups:     serves(0, 5, (*c).listGroups, shapes{3: "t", 4: "[s]t", 5: "[s][s]t"}),
 		kmsg.DescribeGroups: serves(0, 4, (*c).describeGroups, shapes{0: "[s]"}),
 		kmsg.DeleteGroups:   serves(0, 1, (*c).deleteGroups, shapes{0: "[s]"}),
-		kmsg.ConsumerGroupHeartbeat: serves(0, 1, (*c).consumerGroupHeartbeat, shapes{
-			0: "ss4ss4[s]s[88[4]t]t", 1: "ss4ss4[s]ss[88[4]t]t",
-		}),
 
 		kmsg.CreateTopics:            serves(0, 4, (*c).createTopics, shapes{0: "[s42[4[4]][ss]]"}),
 		kmsg.DeleteTopics:            serves(0, 3, (*c).deleteTopics, shapes{0: "[s]"}),

@@ -190,7 +190,6 @@ func Samples(t testing.TB, topic, group string) map[int16]kmsg.Request {
 		&kmsg.LeaveGroupRequest{Group: group, MemberID: "m", Members: []kmsg.LeaveGroupRequestMember{{MemberID: "m"}}},
 		Commit(group, "", -1, topic, 0),
 		&kmsg.OffsetFetchRequest{Group: group, Topics: []kmsg.OffsetFetchRequestTopic{{Topic: topic, Partitions: []int32{0}}}},
-		&kmsg.ConsumerGroupHeartbeatRequest{Group: group, SubscribedTopicNames: []string{topic}},
 		&kmsg.ListGroupsRequest{},
 		&kmsg.DescribeGroupsRequest{Groups: []string{group}},
 		&kmsg.DeleteGroupsRequest{Groups: []string{group}},
