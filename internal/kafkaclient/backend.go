@@ -60,6 +60,7 @@ type Options struct {
 
 // Backend implements [backend.Backend].
 type Backend struct {
+	seeds   []string
 	common  []kgo.Opt
 	client  *kgo.Client
 	admin   *kadm.Client
@@ -82,7 +83,7 @@ var _ backend.Groups = (*Backend)(nil)
 // New returns a Backend without connecting.
 func New(options Options) (*Backend, error) {
 	b := &Backend{
-		timeout: options.Timeout, logger: options.Logger,
+		seeds: slices.Clone(options.Seeds), timeout: options.Timeout, logger: options.Logger,
 		watched: map[string]*watchedTopic{}, clients: map[*kgo.Client]struct{}{},
 	}
 	if b.timeout == 0 {
@@ -161,13 +162,6 @@ func (h connectHook) OnBrokerConnect(broker kgo.BrokerMetadata, _ time.Duration,
 			h.backend.logger.Warn("cannot reach a broker", "error", err)
 		}
 	}
-}
-
-// Ping checks that some broker answers, and accepts the credentials.
-func (b *Backend) Ping(ctx context.Context) error {
-	ctx, cancel := b.bound(ctx)
-	defer cancel()
-	return b.explain(ctx, b.client.Ping(ctx))
 }
 
 func (b *Backend) Store() *store.Store { return nil }
