@@ -35,8 +35,8 @@ type reply struct {
 
 // control has the cluster carry out an order or, without one, tell its status.
 func control(ctx context.Context, broker *furrow.Broker, o *order) (Info, error) {
-	if broker == nil {
-		return Info{}, fmt.Errorf("%w: the broker is nil", furrow.ErrInvalid)
+	if err := brokers.Check(broker); err != nil {
+		return Info{}, err
 	}
 	switch b := brokers.Backend(broker).(type) {
 	case *backend:
