@@ -50,6 +50,12 @@ var drills = map[string]func(r *rig){
 			}
 		})
 	},
+	"power cut after the hand-over to a controller": func(r *rig) {
+		r.must(r.store.SetManaged(true))
+		if r.restartWithSyncedOnly(); !r.store.Managed() {
+			r.must(errors.New("the store is no longer managed"))
+		}
+	},
 	"a topic's creation fails at its last sync": func(r *rig) {
 		r.fragile = true
 		r.failCalls(simfs.FailNth(2, func(call simfs.Call) bool {

@@ -85,7 +85,9 @@ func findSites(t *testing.T, seeds uint64) map[site][]attempt {
 	for _, try := range attempts {
 		var reached sync.Map
 		require.NoError(t, try(t, &trial{skip: func(call simfs.Call) bool {
-			reached.Store(siteOf(call), true)
+			if s := siteOf(call); !strings.HasPrefix(s.name, "testing.") { // that is a drill's own
+				reached.Store(s, true)
+			}
 			return false
 		}}))
 		for key := range reached.Range {
