@@ -164,11 +164,22 @@ func (s *simulation) write() {
 			p, err := m.NewProducer(name, furrow.ProducerOptions{Acks: acks})
 			require.NoError(s, err)
 			ctx := s.within(500 * time.Millisecond)
+			apart := s.random.IntN(3) == 0
 			s.writers.Go(func() {
 				defer p.Close()
 				positions := make([]furrow.Position, len(messages))
-				err := p.SendBatch(ctx, messages, positions)
-				s.record(name, acks, messages, positions, err)
+				if !apart {
+					s.record(name, acks, messages, positions, p.SendBatch(ctx, messages, positions))
+					return
+				}
+				var senders sync.WaitGroup // they may share a batch
+				for i, m := range messages {
+					senders.Go(func() {
+						position, err := p.Send(ctx, m)
+						s.record(name, acks, messages[i:i+1], []furrow.Position{position}, err)
+					})
+				}
+				senders.Wait()
 			})
 		}
 	}

@@ -113,6 +113,7 @@ func (w *writer) write(ctx context.Context, r *round) error {
 		case <-r.stored:
 		case <-ctx.Done():
 			w.backend.abandon(r)
+			w.sharing.shut() // or the caller's next message could overtake these
 			return ctx.Err()
 		}
 	} else {

@@ -17,14 +17,15 @@ import (
 // a batch send.
 const batchRoundBytes = 4 << 20
 
-// writer implements [backend.Writer]. A send that waits does all of its work on
-// the caller's goroutine.
+// writer implements [backend.Writer]. A send that waits does its work on the
+// caller's goroutine, unless it shares a round with others.
 type writer struct {
 	backend    *Backend
 	topic      *store.Topic
 	options    backend.WriterOptions
 	producerID int64 // of options.Name
 	queue      queue
+	sharing    sharing
 }
 
 func (b *Backend) NewWriter(name string, options backend.WriterOptions) (backend.Writer, error) {
@@ -46,9 +47,16 @@ func (b *Backend) NewWriter(name string, options backend.WriterOptions) (backend
 func (w *writer) Config() *topic.Config { return w.topic.Config() }
 
 func (w *writer) Send(ctx context.Context, partition int, m message.Message) (int64, error) {
+	if w.mayShare(&m) {
+		return w.sendSharing(ctx, partition, &m)
+	}
+	return w.sendAlone(ctx, partition, &m)
+}
+
+func (w *writer) sendAlone(ctx context.Context, partition int, m *message.Message) (int64, error) {
 	r, pt, err := w.begin(ctx, partition)
 	if err == nil {
-		err = pt.add(&m)
+		err = pt.add(m)
 	}
 	if err != nil {
 		return -1, w.notStored(partition, err)

@@ -44,7 +44,8 @@ type Committer struct {
 type request struct {
 	appends []*Append
 	atomic  bool
-	done    func()        // if nil, ready is signalled
+	open    OpenAppends   // gives the appends, and hears of their end
+	done    func()        // if nil too, ready is signalled
 	ready   chan struct{} // holds one
 }
 
@@ -97,15 +98,44 @@ func (c *Committer) Append(appends ...*Append) {
 func (c *Committer) Submit(done func(), appends ...*Append) {
 	r := c.newRequest()
 	r.done = done
+	r.admit(appends)
+	if c.enqueue(r) {
+		go c.drain()
+	}
+}
+
+func (r *request) admit(appends []*Append) {
 	for _, a := range appends {
 		if a.admit() {
 			r.appends = append(r.appends, a)
 		}
 	}
-	if c.enqueue(r) {
+}
+
+// OpenAppends take in more messages until their round begins. Both methods run
+// on the committer's goroutine, and must be quick.
+type OpenAppends interface {
+	// Seal ends that, and says how many senders wait.
+	Seal() (appends []*Append, senders int)
+	// Done follows once every append has its result.
+	Done()
+}
+
+// SubmitOpen queues appends that are still being made. If it fails, neither
+// method is called. They are admitted on the committer's goroutine, so the host
+// must have no quota to make room in.
+func (c *Committer) SubmitOpen(open OpenAppends) error {
+	r := c.newRequest()
+	r.open = open
+	leads, err := c.push(r)
+	if leads {
 		go c.drain()
 	}
+	return err
 }
+
+// Joined counts one more sender of open appends.
+func (c *Committer) Joined() { c.muster.Queued.Add(1) }
 
 // AppendAtomic stores all of the appends or none, syncs them whatever their
 // sync modes, and shows them to readers together. Conditions and producer
@@ -138,7 +168,7 @@ func (c *Committer) newRequest() *request {
 
 func (c *Committer) recycle(r *request) {
 	clear(r.appends)
-	r.appends, r.atomic, r.done = r.appends[:0], false, nil
+	r.appends, r.atomic, r.open, r.done = r.appends[:0], false, nil, nil
 	c.requests.Put(r)
 }
 
@@ -154,31 +184,40 @@ func (c *Committer) wait(r *request) {
 
 // enqueue reports whether the caller has to see to the next round.
 func (c *Committer) enqueue(r *request) (leads bool) {
-	c.mu.Lock()
-	if c.closed {
-		c.mu.Unlock()
+	leads, err := c.push(r)
+	if err != nil {
 		for _, a := range r.appends {
-			a.fail(fault.ErrClosed)
+			a.fail(err)
 		}
 		c.complete(r)
-		return false
+	}
+	return leads
+}
+
+func (c *Committer) push(r *request) (leads bool, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closed {
+		return false, fault.ErrClosed
 	}
 	c.queue = append(c.queue, r)
 	c.muster.Queued.Add(1)
-	leads = !c.running.Swap(true)
-	c.mu.Unlock()
-	return leads
+	return !c.running.Swap(true), nil
 }
 
 func (c *Committer) complete(r *request) {
 	for _, a := range r.appends {
 		a.settle()
 	}
-	if r.done == nil {
+	switch {
+	case r.open != nil:
+		r.open.Done()
+	case r.done != nil:
+		r.done()
+	default:
 		r.ready <- struct{}{}
 		return
 	}
-	r.done()
 	c.recycle(r)
 }
 
@@ -215,10 +254,18 @@ func (c *Committer) round() {
 		noRoom = c.host.AwaitJournal()
 	}
 	requests := c.gather()
+	senders := len(requests)
+	for _, r := range requests {
+		if r.open != nil {
+			appends, count := r.open.Seal()
+			r.admit(appends)
+			senders += count - 1
+		}
+	}
 	c.turn.Lock()
 	c.commit(requests, noRoom)
 	c.turn.Unlock()
-	c.muster.Expect(len(requests))
+	c.muster.Expect(senders)
 	for i, r := range requests {
 		requests[i] = nil
 		c.complete(r)
