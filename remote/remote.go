@@ -43,6 +43,7 @@ type Options struct {
 	// otherwise cross the network as they are.
 	User, Password string
 	// Dial replaces the TCP dialer, as for a proxy. TLS runs over what it returns.
+	// It must return when ctx ends.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 	// Timeout bounds each admin call, the retries of each message, and a
 	// producer's Close. The default is 30 seconds, and the least is one.

@@ -21,7 +21,6 @@ type Backend struct {
 	coordinator *coordinator.Coordinator
 	// maxRoundBytes keeps one write small beside a quota, which would refuse it whole.
 	maxRoundBytes  int
-	hasQuota       bool
 	abandonedBytes atomic.Int64
 	// The pools are not global, because a channel in a pooled value must not
 	// pass from one synctest bubble to another.
@@ -32,7 +31,7 @@ type Backend struct {
 func New(s *store.Store) *Backend {
 	b := &Backend{store: s, coordinator: coordinator.New(s), maxRoundBytes: maxQueuedRoundBytes}
 	if quotaBytes := s.Stats().QuotaBytes; quotaBytes > 0 {
-		b.hasQuota, b.maxRoundBytes = true, int(min(quotaBytes/16, maxQueuedRoundBytes))
+		b.maxRoundBytes = int(min(quotaBytes/16, maxQueuedRoundBytes))
 	}
 	return b
 }

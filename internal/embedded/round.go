@@ -100,9 +100,10 @@ func (w *writer) addPart(r *round, partition int) (*part, error) {
 // of which only the parts' partitions may be read.
 func (w *writer) write(ctx context.Context, r *round) error {
 	w.finish(r)
+	w.sharing.shut()
 	if len(r.appends) > 0 && w.topic.Config().Sync == topic.SyncAlways && ctx.Done() != nil {
 		// A sync can stall, and cannot be interrupted: leave it to the store.
-		if w.backend.abandonedBytes.Load() >= maxAbandonedBytes {
+		if w.backend.stalled() {
 			for _, a := range r.appends {
 				a.Err = w.notStored(a.Partition.Index(), errStalled)
 			}
@@ -112,8 +113,8 @@ func (w *writer) write(ctx context.Context, r *round) error {
 		select {
 		case <-r.stored:
 		case <-ctx.Done():
-			w.backend.abandon(r)
-			w.sharing.shut() // or the caller's next message could overtake these
+			w.backend.abandon(r.encodedBytes(), r.stored)
+			w.sharing.shut() // one may have been opened just ahead of r
 			return ctx.Err()
 		}
 	} else {
@@ -129,16 +130,22 @@ var errStalled = fmt.Errorf("the disk has stalled: %d MiB of sends that timed ou
 
 // abandon counts a round for as long as the store has it. A caller who retries
 // after each timeout would otherwise fill the memory while a sync hangs.
-func (b *Backend) abandon(r *round) {
-	var sizeBytes int64 = abandonedOverheadBytes
+func (b *Backend) abandon(sizeBytes int64, stored <-chan struct{}) {
+	sizeBytes += abandonedOverheadBytes
+	b.abandonedBytes.Add(sizeBytes)
+	go func() {
+		<-stored
+		b.abandonedBytes.Add(-sizeBytes)
+	}()
+}
+
+func (b *Backend) stalled() bool { return b.abandonedBytes.Load() >= maxAbandonedBytes }
+
+func (r *round) encodedBytes() (sizeBytes int64) {
 	for _, a := range r.appends {
 		sizeBytes += int64(len(a.Data))
 	}
-	b.abandonedBytes.Add(sizeBytes)
-	go func() {
-		<-r.stored
-		b.abandonedBytes.Add(-sizeBytes)
-	}()
+	return sizeBytes
 }
 
 // finish lists the appends of the parts that have something to store.

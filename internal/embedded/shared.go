@@ -16,8 +16,7 @@ const (
 	// A larger message gains little from a shared batch, and is better copied and
 	// summed on its own goroutine than under a lock.
 	maxSharingBytes = 2 << 10
-	// Past this, sends write for themselves. So a stalled disk holds two shared
-	// rounds of a producer at most.
+	// maxSharedRoundBytes bounds the work that sealing gives the committer.
 	maxSharedRoundBytes = 128 << 10
 )
 
@@ -27,8 +26,9 @@ const (
 type sharing struct {
 	sending atomic.Int32 // the sends under way that could share
 
-	mu   sync.Mutex
-	open *sharedRound // nil when there is none to join
+	mu sync.Mutex
+	// open is nil when there is no round to join. It is written under mu.
+	open atomic.Pointer[sharedRound]
 }
 
 // sharedRound implements [replica.OpenAppends].
@@ -39,14 +39,17 @@ type sharedRound struct {
 	// senders is guarded by sharing.mu, and final once the round is sealed.
 	senders int
 	// users counts the senders and the committer. The last to leave frees round.
-	users  atomic.Int32
-	stored chan struct{}
+	users     atomic.Int32
+	abandoned sync.Once
+	stored    chan struct{}
 }
 
-// mayShare leaves out a store with a quota, which would refuse all for the sake of one.
+// mayShare leaves out codecs, whose work would fall to the committer, and formats
+// that have no batch without one.
 func (w *writer) mayShare(m *message.Message) bool {
 	config := w.topic.Config()
-	return config.Sync == topic.SyncAlways && config.Format == message.FormatV2 && !w.backend.hasQuota && m.Size() <= maxSharingBytes
+	return config.Sync == topic.SyncAlways && config.Format == message.FormatV2 &&
+		config.Compression == message.CompressionNone && m.Size() <= maxSharingBytes
 }
 
 // sendSharing is Send for a message that may share. A lone one does not.
@@ -59,10 +62,10 @@ func (w *writer) sendSharing(ctx context.Context, partition int, m *message.Mess
 	if err := w.queue.wait(ctx); err != nil {
 		return -1, w.notStored(partition, err)
 	}
-	if m.Timestamp.IsZero() {
-		m.Timestamp = time.Now() // the round's own time is from before this call
+	if p, err := w.topic.Partition(partition); err != nil || !w.backend.store.MayJoin(p) || w.backend.stalled() {
+		return w.sendAlone(ctx, partition, m)
 	}
-	s, pt, index, err := w.join(partition, m)
+	s, pt, index, err := w.join(partition, *m, time.Now())
 	if err != nil {
 		return -1, w.notStored(partition, err)
 	}
@@ -84,17 +87,17 @@ func (w *writer) sendSharing(ctx context.Context, partition int, m *message.Mess
 
 // join adds m to the open round, or to a new one, as the message at index in pt.
 // It returns no round if the open one cannot take m.
-func (w *writer) join(partition int, m *message.Message) (s *sharedRound, pt *part, index int, err error) {
+func (w *writer) join(partition int, m message.Message, now time.Time) (s *sharedRound, pt *part, index int, err error) {
 	w.sharing.mu.Lock()
 	defer w.sharing.mu.Unlock()
 	config := w.topic.Config()
-	if s = w.sharing.open; s == nil {
+	if s = w.sharing.open.Load(); s == nil {
 		s = &sharedRound{writer: w, config: config, round: w.backend.newRound(), stored: make(chan struct{})}
 		s.users.Store(1)
 		if err := w.backend.store.SubmitOpen(s); err != nil {
 			return nil, nil, 0, err
 		}
-		w.sharing.open = s
+		w.sharing.open.Store(s)
 	} else if s.config != config || s.round.full(maxSharedRoundBytes) {
 		return nil, nil, 0, nil
 	} else {
@@ -105,28 +108,32 @@ func (w *writer) join(partition int, m *message.Message) (s *sharedRound, pt *pa
 			return nil, nil, 0, err
 		}
 	}
-	if err := pt.add(m); err != nil {
+	// The part's own time is from before this call. The format may have just changed.
+	if m.Timestamp.IsZero() && pt.encoding.Format != message.FormatV0 {
+		m.Timestamp = now
+	}
+	if err := pt.add(&m); err != nil {
 		return nil, nil, 0, err
 	}
-	s.round.charge(pt, m)
+	s.round.charge(pt, &m)
 	s.senders++
 	s.users.Add(1)
 	return s, pt, pt.count - 1, nil
 }
 
-// shut sends those who come later to a new round, behind all that is queued.
+// shut sends those who come later to a new round, so that they overtake nothing.
 func (sh *sharing) shut() {
-	sh.mu.Lock()
-	defer sh.mu.Unlock()
-	sh.open = nil
+	if sh.open.Load() != nil {
+		sh.mu.Lock()
+		defer sh.mu.Unlock()
+		sh.open.Store(nil)
+	}
 }
 
 func (s *sharedRound) Seal() (appends []*replica.Append, senders int) {
 	sh := &s.writer.sharing
 	sh.mu.Lock()
-	if sh.open == s {
-		sh.open = nil
-	}
+	sh.open.CompareAndSwap(s, nil)
 	sh.mu.Unlock()
 	s.writer.finish(s.round)
 	return s.round.appends, s.senders
@@ -141,6 +148,7 @@ func (s *sharedRound) await(ctx context.Context) error {
 	case <-s.stored:
 		return nil
 	case <-ctx.Done():
+		s.abandoned.Do(func() { s.writer.backend.abandon(maxSharedRoundBytes, s.stored) }) // it may yet fill up
 		return ctx.Err()
 	}
 }

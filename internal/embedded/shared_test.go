@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"runtime"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -158,31 +159,88 @@ func TestAFailedSyncFailsEverySharer(t *testing.T) {
 	})
 }
 
-func TestASharerDoesNotOvertakeASendThatTimedOut(t *testing.T) {
-	inCrowd(t, store.Options{}, func(c *crowd) {
-		c.send(c.Context(), 1, "first")
-		large := string(make([]byte, maxSharingBytes+1))
-		ctx, cancel := context.WithTimeout(c.Context(), time.Millisecond)
-		defer cancel()
-		require.ErrorIs(c, (<-c.send(ctx, 1, large)).err, fault.ErrOutcomeUnknown)
-		c.send(c.Context(), 1, "last")
-		c.resume(nil)
-		assert.Equal(c, []string{"first", large, "last"}, c.values(1))
-	})
-}
-
-func TestAFullRoundLeavesLaterSendsToThemselvesAndInOrder(t *testing.T) {
+func TestSendsOfAnySizeAreStoredInTheOrderOfTheCalls(t *testing.T) {
 	inCrowd(t, store.Options{}, func(c *crowd) {
 		var want []string
-		for i := range 2 * maxSharedRoundBytes / maxSharingBytes {
-			want = append(want, fmt.Sprintf("%*d", maxSharingBytes, i))
+		for i := range 4 * maxSharedRoundBytes / maxSharingBytes {
+			sizeBytes := maxSharingBytes
+			if i == 3 || i == 5 {
+				sizeBytes++
+			}
+			want = append(want, fmt.Sprintf("%*d", sizeBytes, i))
 			c.send(c.Context(), 1, want[i])
 		}
 		w, _ := c.writer.(*writer)
-		assert.LessOrEqual(c, w.sharing.open.senders, len(want)/2)
+		assert.LessOrEqual(c, w.sharing.open.Load().senders, maxSharedRoundBytes/maxSharingBytes)
 		c.resume(nil)
 		assert.Equal(c, want, c.values(1))
 	})
+}
+
+func TestSharersThatTimeOutOnAStalledDiskTakeBoundedMemory(t *testing.T) {
+	inCrowd(t, store.Options{}, func(c *crowd) {
+		ctx, cancel := context.WithCancel(c.Context())
+		cancel()
+		m := message.Message{Value: make([]byte, maxSharingBytes)}
+		err, heldBytes := fault.ErrOutcomeUnknown, -len(m.Value)
+		for ; backend.IsUnknown(err) && heldBytes <= maxAbandonedBytes; heldBytes += len(m.Value) {
+			_, err = c.writer.Send(ctx, 1, m)
+		}
+		c.resume(nil)
+		assert.ErrorIs(c, err, errStalled)
+		assert.Zero(c, c.backend.abandonedBytes.Load())
+	})
+}
+
+func TestASendOutlivesAChangeToAFormatWithoutTimes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, opened := openWriter(t, store.Options{FS: simfs.New(simfs.Options{})})
+		defer func() { require.NoError(t, b.Close()) }()
+		w, _ := opened.(*writer)
+		w.sharing.sending.Add(1)
+		require.NoError(t, b.AlterTopic(t.Context(), "t", func(c *topic.Config) { c.Format = message.FormatV0 }))
+		for want := range int64(2) {
+			offset, err := w.sendSharing(t.Context(), 0, &message.Message{})
+			require.NoError(t, err)
+			require.Equal(t, want, offset)
+		}
+	})
+}
+
+// This is outside a bubble, as those who mend a partition wait on a mutex.
+func TestSendersToAFailedPartitionHoldUpNoOther(t *testing.T) {
+	disk := simfs.New(simfs.Options{})
+	b, opened := openWriter(t, store.Options{FS: disk})
+	defer func() { require.NoError(t, b.Close()) }()
+	w, _ := opened.(*writer)
+	w.sharing.sending.Add(1)
+	send := func(partition int) error {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		_, err := w.Send(ctx, partition, message.Message{})
+		return err
+	}
+	failSegments := func(before func()) {
+		disk.SetHook(func(call simfs.Call) error {
+			if call.Op != simfs.OpSync || !strings.HasSuffix(call.Path, ".kafka") {
+				return nil
+			}
+			before()
+			return simfs.ErrIO
+		})
+	}
+	require.NoError(t, send(0))
+	failSegments(func() {})
+	require.Error(t, b.store.Checkpoint())
+
+	hung, resumed, refused := make(chan struct{}), make(chan struct{}), make(chan error)
+	failSegments(sync.OnceFunc(func() { close(hung); <-resumed }))
+	go func() { refused <- send(0) }()
+	<-hung
+	assert.NoError(t, send(1))
+	close(resumed)
+	assert.ErrorIs(t, <-refused, fault.ErrNotStored)
+	disk.SetHook(nil)
 }
 
 func TestAQuotaJudgesEachSendAlone(t *testing.T) {
@@ -195,16 +253,16 @@ func TestAQuotaJudgesEachSendAlone(t *testing.T) {
 	})
 }
 
-func TestASharerIsRefusedOnceTheStoreCloses(t *testing.T) {
+func TestCloseStoresTheSharersThatWaitAndRefusesLaterOnes(t *testing.T) {
 	inCrowd(t, store.Options{}, func(c *crowd) {
 		early := c.send(c.Context(), 1, "early")
-		w, _ := c.writer.(*writer)
-		w.sharing.sending.Add(1)
+		go func() { assert.NoError(c, c.backend.Close()) }()
+		synctest.Wait()
+		late := c.send(c.Context(), 1, "late")
 		c.resume(nil)
-		require.Equal(c, outcome{0, nil}, <-early)
-		require.NoError(c, c.backend.Close())
 
-		err := (<-c.send(c.Context(), 1, "late")).err
+		assert.Equal(c, outcome{0, nil}, <-early)
+		err := (<-late).err
 		assert.ErrorIs(c, err, fault.ErrNotStored)
 		assert.ErrorIs(c, err, fault.ErrClosed)
 	})

@@ -59,10 +59,14 @@ func (a *Append) fail(err error) {
 	a.Err = a.Partition.name(err)
 }
 
+func (a *Append) reset() {
+	a.Err, a.Retry, a.AppendMillis, a.gaps, a.provisional = nil, false, -1, false, false
+}
+
 // admit does what may block or take long before an append, with no lock held.
 func (a *Append) admit() bool {
 	p := a.Partition
-	a.Err, a.Retry, a.AppendMillis, a.gaps, a.provisional = nil, false, -1, false, false
+	a.reset()
 	err := p.Err()
 	if err == nil && a.Copy {
 		err = a.inspectCopy()

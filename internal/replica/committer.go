@@ -98,17 +98,13 @@ func (c *Committer) Append(appends ...*Append) {
 func (c *Committer) Submit(done func(), appends ...*Append) {
 	r := c.newRequest()
 	r.done = done
-	r.admit(appends)
-	if c.enqueue(r) {
-		go c.drain()
-	}
-}
-
-func (r *request) admit(appends []*Append) {
 	for _, a := range appends {
 		if a.admit() {
 			r.appends = append(r.appends, a)
 		}
+	}
+	if c.enqueue(r) {
+		go c.drain()
 	}
 }
 
@@ -122,8 +118,8 @@ type OpenAppends interface {
 }
 
 // SubmitOpen queues appends that are still being made. If it fails, neither
-// method is called. They are admitted on the committer's goroutine, so the host
-// must have no quota to make room in.
+// method is called. They pass by the host's Admit, which may block, so each
+// sender must first make sure that it would have nothing to do.
 func (c *Committer) SubmitOpen(open OpenAppends) error {
 	r := c.newRequest()
 	r.open = open
@@ -258,8 +254,10 @@ func (c *Committer) round() {
 	for _, r := range requests {
 		if r.open != nil {
 			appends, count := r.open.Seal()
-			r.admit(appends)
-			senders += count - 1
+			for _, a := range appends {
+				a.reset()
+			}
+			r.appends, senders = append(r.appends, appends...), senders+count-1
 		}
 	}
 	c.turn.Lock()

@@ -29,6 +29,12 @@ func (h host) Admit(p *replica.Partition, sizeBytes int) error {
 	return h.space.admit(p, int64(sizeBytes))
 }
 
+// MayJoin reports whether an append to p can do without being admitted: nothing
+// is to be recorded, charged or mended first.
+func (s *Store) MayJoin(p *replica.Partition) bool {
+	return s.options.QuotaBytes == 0 && s.begun.Load() && s.writable() == nil && !s.space.released.Load() && p.Failure() == nil
+}
+
 func (h host) Settled(p *replica.Partition, sizeBytes int) {
 	if h.options.QuotaBytes > 0 && !p.Config().Privileged {
 		h.settleQuota(int64(sizeBytes))

@@ -106,8 +106,8 @@ func (s *Store) Append(appends ...*replica.Append) { s.committer.Append(appends.
 // Submit is Append without the wait, in the order of the calls. done must not block.
 func (s *Store) Submit(done func(), appends ...*replica.Append) { s.committer.Submit(done, appends...) }
 
-// SubmitOpen is Submit for appends that more senders may join, each of whom calls
-// Joined. It is not for a store with a quota.
+// SubmitOpen is Submit for appends that more senders may join, each of whom asks
+// MayJoin before and calls Joined after.
 func (s *Store) SubmitOpen(open replica.OpenAppends) error { return s.committer.SubmitOpen(open) }
 
 // Joined counts one more sender that waits for the next sync.
