@@ -24,7 +24,7 @@ type session struct {
 	lanes      map[backend.Lease]*lane
 	laneCount  atomic.Int64
 	// windows are lent to lanes while they read, so that an idle one holds none.
-	windows sync.Pool
+	windows *sync.Pool
 
 	// progressed is set by the first lane that moves after a commit, and only
 	// that lane sends on progress.
@@ -46,7 +46,7 @@ func newSession(ctx context.Context, c *consumption, membership backend.Membersh
 		consumption: c, ctx: ctx, membership: membership, lanes: map[backend.Lease]*lane{},
 		progress: make(chan struct{}, 1), finished: make(chan *lane), stalled: make(chan struct{}, 1), left: make(chan struct{}),
 	}
-	s.windows.New = func() any { return new(window) }
+	s.windows = &sync.Pool{New: func() any { return new(window) }}
 	if c.options.Workers > 0 {
 		s.workers = startWorkers(c.options.Workers)
 	}

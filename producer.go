@@ -66,7 +66,7 @@ type Producer struct {
 	router *router
 	queued bool // AcksNone
 
-	batches  sync.Pool // of *batchScratch
+	batches  *sync.Pool // of *batchScratch
 	closed   atomic.Bool
 	finished chan struct{} // closed when Close has flushed
 }
@@ -95,7 +95,10 @@ func (b *Broker) newProducer(name, producerName string, options ProducerOptions)
 	if err != nil {
 		return nil, err
 	}
-	p := &Producer{broker: b, topic: name, writer: writer, queued: options.Acks == AcksNone, finished: make(chan struct{})}
+	p := &Producer{
+		broker: b, topic: name, writer: writer, queued: options.Acks == AcksNone,
+		finished: make(chan struct{}), batches: new(sync.Pool),
+	}
 	if p.router, err = newRouter(options.Partitioner, writer.Config()); err == nil {
 		err = b.track(p)
 	}

@@ -61,7 +61,7 @@ type Options struct {
 type Log struct {
 	partition  *lone.Partition
 	encoding   message.Encoding
-	appenders  sync.Pool
+	appenders  *sync.Pool
 	compacting sync.Mutex
 }
 
@@ -89,7 +89,7 @@ func open(fs vfs.FS, dir string, o Options) (*Log, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Log{partition: p, encoding: o.Encoding, appenders: sync.Pool{New: func() any { return new(appender) }}}, nil
+	return &Log{partition: p, encoding: o.Encoding, appenders: &sync.Pool{New: func() any { return new(appender) }}}, nil
 }
 
 // SetAside returns the files into which Open moved a torn tail, if it found one.

@@ -20,7 +20,7 @@ func runSeeds(t *testing.T, failing bool, atLeast time.Duration) tally {
 	if *duration > 0 {
 		atLeast = *duration
 	}
-	defer debug.SetGCPercent(debug.SetGCPercent(1000)) // thousands of short-lived stores on a tiny heap
+	collectSeldom(t)
 	var trial trial
 	seed := *firstSeed
 	for began := time.Now(); seed == *firstSeed || time.Since(began) < atLeast; seed++ {
@@ -39,4 +39,13 @@ func TestCutAtEveryCall(t *testing.T) {
 
 func TestFailingCalls(t *testing.T) {
 	require.Positive(t, runSeeds(t, true, time.Second).failedCalls)
+}
+
+// collectSeldom is for thousands of short-lived stores on a tiny heap.
+func collectSeldom(t *testing.T) {
+	percent, limitBytes := debug.SetGCPercent(1000), debug.SetMemoryLimit(1<<30)
+	t.Cleanup(func() {
+		debug.SetGCPercent(percent)
+		debug.SetMemoryLimit(limitBytes)
+	})
 }

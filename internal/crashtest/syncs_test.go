@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"runtime"
-	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -109,7 +108,7 @@ func takeOut(t *testing.T, s site, attempts []attempt) error {
 }
 
 func TestTakingOutASyncIsCaught(t *testing.T) {
-	defer debug.SetGCPercent(debug.SetGCPercent(1000))
+	collectSeldom(t)
 	sites := findSites(t, max(*syncSearch, 1))
 	tried := 0
 	for _, s := range slices.SortedFunc(maps.Keys(sites), func(a, b site) int { return strings.Compare(fmt.Sprint(a), fmt.Sprint(b)) }) {

@@ -24,12 +24,15 @@ type Backend struct {
 	abandonedBytes atomic.Int64
 	// The pools are not global, because a channel in a pooled value must not
 	// pass from one synctest bubble to another.
-	rounds, parts sync.Pool
+	rounds, parts *sync.Pool
 }
 
 // New returns a Backend whose Close closes s.
 func New(s *store.Store) *Backend {
-	b := &Backend{store: s, coordinator: coordinator.New(s), maxRoundBytes: maxQueuedRoundBytes}
+	b := &Backend{
+		store: s, coordinator: coordinator.New(s), maxRoundBytes: maxQueuedRoundBytes,
+		rounds: new(sync.Pool), parts: new(sync.Pool),
+	}
 	if quotaBytes := s.Stats().QuotaBytes; quotaBytes > 0 {
 		b.maxRoundBytes = int(min(quotaBytes/16, maxQueuedRoundBytes))
 	}

@@ -35,8 +35,8 @@ type Journal struct {
 	sequence      int64 // of the frame being built
 	previousBytes int64
 	frame         []byte
-	kept          []byte    // frame's buffer, unless that is a large one
-	large         sync.Pool // of *[]byte, for the collector to take when they lie idle
+	kept          []byte     // frame's buffer, unless that is a large one
+	large         *sync.Pool // of *[]byte, for the collector to take when they lie idle
 	directory     envelope.Writer
 	position      atomic.Int64
 	cramped       atomic.Bool // the current file could not grow
@@ -54,7 +54,7 @@ func New(fs vfs.FS, dir string, limitBytes int64, ended []Lap, lastSequence int6
 	frame := make([]byte, headerBytes)
 	return &Journal{
 		fs: fs, dir: dir, limitBytes: limitBytes, ended: ended,
-		sequence: lastSequence + 1, frame: frame, kept: frame,
+		sequence: lastSequence + 1, frame: frame, kept: frame, large: new(sync.Pool),
 	}
 }
 

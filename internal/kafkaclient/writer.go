@@ -38,7 +38,7 @@ type writer struct {
 	askedIfGone atomic.Bool
 	delivery    atomic.Pointer[delivery]
 	convoys     sync.Map // by partition
-	passengers  sync.Pool
+	passengers  *sync.Pool
 
 	// room is the queue's free bytes. It serves in order, so to take all of it
 	// is to flush.
@@ -58,7 +58,10 @@ func (b *Backend) NewWriter(name string, options backend.WriterOptions) (backend
 	if err != nil {
 		return nil, err
 	}
-	w := &writer{backend: b, topic: t, options: options, room: semaphore.NewWeighted(int64(options.BufferBytes))}
+	w := &writer{
+		backend: b, topic: t, options: options,
+		room: semaphore.NewWeighted(int64(options.BufferBytes)), passengers: new(sync.Pool),
+	}
 	v := t.view.Load()
 	clientOptions := []kgo.Opt{
 		kgo.WithHooks(t, w),

@@ -194,7 +194,7 @@ func (c *connection) reply(call *call, response kmsg.Response) error {
 		if call.header.key != int16(kmsg.ApiVersions) {
 			response.SetVersion(call.header.version)
 		}
-		call.reply = lease{pool: &c.buffers, bytes: call.appendReplyHeader(c.buffers.get(0))}
+		call.reply = lease{pool: c.buffers, bytes: call.appendReplyHeader(c.buffers.get(0))}
 		call.reply.bytes = response.AppendTo(call.reply.bytes)
 		var err error
 		if call.reply.reservation, err = c.reserve(&c.endpoint.budgets.replies, cap(call.reply.bytes)); err != nil {

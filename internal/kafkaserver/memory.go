@@ -87,7 +87,7 @@ func (c *connection) lease(from *budget, sizeBytes int) (lease, error) {
 	if err != nil {
 		return lease{}, err
 	}
-	return lease{paid, &c.buffers, c.buffers.get(sizeBytes)}, nil
+	return lease{paid, c.buffers, c.buffers.get(sizeBytes)}, nil
 }
 
 // fit moves to a smaller buffer if most of this one is unused.

@@ -44,7 +44,7 @@ type Server struct {
 	groups      *groups
 	sequences   sequences
 	index       atomic.Pointer[topicIndex]
-	buffers     bufferPool
+	buffers     *bufferPool
 	// expansions bounds the batches that are decompressed at once, and so the
 	// memory that they take.
 	expansions *semaphore.Weighted
@@ -63,6 +63,7 @@ func New(config Config) *Server {
 		coordinator: config.Coordinator,
 		cluster:     config.Cluster,
 		logger:      config.Store.Logger(),
+		buffers:     new(bufferPool),
 		expansions:  semaphore.NewWeighted(int64(runtime.GOMAXPROCS(0))),
 	}
 	if s.cluster == nil {

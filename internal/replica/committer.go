@@ -22,7 +22,7 @@ type Committer struct {
 	journal  *journal.Journal
 	spools   *spool.Pool
 	counters counters
-	requests sync.Pool
+	requests *sync.Pool
 	failure  atomic.Pointer[error] // the last frame's sync has failed, so far
 
 	mu      sync.Mutex // guards the queue
@@ -60,7 +60,7 @@ func NewLoneCommitter(host Host) *Committer {
 func NewCommitter(host Host) *Committer {
 	c := &Committer{host: host}
 	c.idle.L = &c.mu
-	c.requests.New = func() any { return &request{ready: make(chan struct{}, 1)} }
+	c.requests = &sync.Pool{New: func() any { return &request{ready: make(chan struct{}, 1)} }}
 	return c
 }
 
