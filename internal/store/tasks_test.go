@@ -165,12 +165,19 @@ func TestEveryTaskRunsBesideEveryOtherAndClose(t *testing.T) {
 		}
 		return nil
 	})
+	// "kept" may outrun its retention and fill the quota, and gives way to no other topic.
+	unlessFull := func(err error) error {
+		if errors.Is(err, fault.ErrFull) {
+			return nil
+		}
+		return err
+	}
 	repeat(20, func(i int) error {
 		brief, err := s.CreateTopic("brief", config)
 		if err != nil {
-			return err
+			return unlessFull(err)
 		}
-		return cmp.Or(put(t, brief.Partitions()[0], i, 200), s.DeleteTopic("brief"))
+		return cmp.Or(unlessFull(put(t, brief.Partitions()[0], i, 200)), s.DeleteTopic("brief"))
 	})
 	repeat(10, func(int) error {
 		if err := s.Backup(t.Context(), "/copy"); err != nil {
