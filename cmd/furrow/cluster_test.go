@@ -166,6 +166,7 @@ func (l *ledger) size() int {
 
 func startKcat(t *testing.T, args ...string) (*exec.Cmd, io.WriteCloser, io.Reader) {
 	cmd := exec.CommandContext(t.Context(), "kcat", append(args, "-E", "-X", "reconnect.backoff.max.ms=200", "-X", "topic.metadata.refresh.interval.ms=250")...)
+	cmd.Stderr = t.Output()
 	in, inErr := cmd.StdinPipe()
 	out, outErr := cmd.StdoutPipe()
 	require.NoError(t, errors.Join(inErr, outErr, cmd.Start()))
@@ -214,6 +215,13 @@ func TestClientsKeepGoingWhileEachNodeIsKilled(t *testing.T) {
 		}
 	})
 
+	awaitReaders := func(goal int) {
+		require.EventuallyWithT(t, func(t *assert.CollectT) {
+			assert.GreaterOrEqual(t, byGroup.size(), goal, "read by the group")
+			assert.GreaterOrEqual(t, byKcat.size(), goal, "read by kcat")
+		}, time.Minute, 10*time.Millisecond)
+	}
+	awaitReaders(1) // kcat gives up if its very first request fails
 	controllersKilled := 0
 	for id := 1; id <= 3; id++ {
 		if f.settle().Controller == id {
@@ -221,14 +229,14 @@ func TestClientsKeepGoingWhileEachNodeIsKilled(t *testing.T) {
 		}
 		f.signal(id, syscall.SIGKILL)
 		goal := sent.size() + 40
-		require.Eventually(t, func() bool { return min(byGroup.size(), byKcat.size()) >= goal }, time.Minute, 10*time.Millisecond, "without node %d", id)
+		awaitReaders(goal)
 		f.start(id)
 	}
 	require.Positive(t, controllersKilled)
 	stopWriting()
 	writers.Wait()
 	require.NoError(t, errors.Join(kcatInput.Close(), kcat.Wait()), "kcat's exit says that all was acknowledged")
-	require.Eventually(t, func() bool { return min(byGroup.size(), byKcat.size()) >= sent.size() }, time.Minute, 10*time.Millisecond)
+	awaitReaders(sent.size())
 
 	var stored ledger
 	for line := range strings.Lines(runFurrow(t, "", "consume", "-b", f.addresses(), "t")) {
