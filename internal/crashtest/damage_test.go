@@ -305,7 +305,9 @@ func TestFlippingAnyByteOfAClosedStore(t *testing.T) {
 func TestFlippingAnyByteOfTheJournalAfterACrash(t *testing.T) {
 	scenario(t, simfs.Options{}, store.Options{}, func(t *testing.T, r *rig) {
 		fillSmallStore(r)
+		synctest.Wait() // a late save would make some of the entries needless
 		r.checkpoint()
+		synctest.Wait()
 		r.deliver(atomically, r.compose("plain", 0, r.messages(1)...), r.compose("plain", 1, r.messages(1)...))
 		r.fill("plain", 1, 1)
 		r.fill("keyed", 0, 1)
