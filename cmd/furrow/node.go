@@ -13,6 +13,7 @@ import (
 
 	"github.com/furrow/furrow"
 	"github.com/furrow/furrow/cluster"
+	"github.com/furrow/furrow/internal/store"
 	"github.com/furrow/furrow/kafka"
 	"github.com/furrow/furrow/replication"
 )
@@ -84,7 +85,7 @@ const nodeRemedy = "stop the node, move its directory away, and start it with an
 	"If they have no sound copy, see \"When too much is lost\" in docs/cluster.md"
 
 func isNode(dir string) bool {
-	_, err := os.Stat(filepath.Join(dir, "cluster", "node"))
+	_, err := os.Stat(filepath.Join(dir, store.NodeDirName, store.NodeRecordName))
 	return err == nil
 }
 

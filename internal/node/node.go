@@ -32,9 +32,9 @@ import (
 
 // The files of a node, in a directory of their own inside the store.
 const (
-	dirName    = "cluster"
+	dirName    = store.NodeDirName
 	raftName   = "raft"
-	recordName = "node"
+	recordName = store.NodeRecordName
 )
 
 // Config describes a node. Its values have been checked.

@@ -40,9 +40,6 @@ const (
 	// still find where its history meets the leader's.
 	maxMissedTerms = 4096
 
-	// A store that has served as a cluster's node has this file.
-	clusterDirName, clusterRecordName = "cluster", "node"
-
 	metaName  = "standby"
 	heartbeat = 250 * time.Millisecond
 	// timeout is the silence after which a connection is given up.
@@ -162,11 +159,11 @@ func attach(s *store.Store) (*node, error) {
 func (n *node) load() error {
 	inCluster := fmt.Errorf("%w: the store belongs to a cluster", fault.ErrConflict)
 	// A node may have had a role here before, and still has the file of it.
-	entries, err := n.store.FS().List(filepath.Join(n.store.Dir(), clusterDirName))
+	entries, err := n.store.FS().List(filepath.Join(n.store.Dir(), store.NodeDirName))
 	switch {
 	case err != nil && !errors.Is(err, fs.ErrNotExist):
 		return err
-	case slices.ContainsFunc(entries, func(e vfs.Entry) bool { return e.Name == clusterRecordName }):
+	case slices.ContainsFunc(entries, func(e vfs.Entry) bool { return e.Name == store.NodeRecordName }):
 		return inCluster
 	case !n.store.Managed():
 		return nil

@@ -21,6 +21,13 @@ const (
 	liveName = "live"
 )
 
+// A store that has served as a cluster's node has the folder NodeDirName, with
+// the file NodeRecordName in it.
+const (
+	NodeDirName    = "cluster"
+	NodeRecordName = "node"
+)
+
 func journalPath(dir string, name ...string) string {
 	return filepath.Join(dir, journalName, filepath.Join(name...))
 }
