@@ -140,10 +140,6 @@ func (s *sharedRound) Seal() (appends []*replica.Append, senders int) {
 }
 
 func (s *sharedRound) await(ctx context.Context) error {
-	if ctx.Done() == nil {
-		<-s.stored // far cheaper than a select
-		return nil
-	}
 	select {
 	case <-s.stored:
 		return nil

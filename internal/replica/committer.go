@@ -118,7 +118,7 @@ type OpenAppends interface {
 }
 
 // SubmitOpen queues appends that are still being made. If it fails, neither
-// method is called. They pass by the host's Admit, which may block, so each
+// method is called. They skip the host's Admit, which may block, so each
 // sender must first make sure that it would have nothing to do.
 func (c *Committer) SubmitOpen(open OpenAppends) error {
 	r := c.newRequest()
