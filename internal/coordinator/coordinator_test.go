@@ -114,6 +114,7 @@ func TestGroupMovesBetweenKindsOfMemberButNeverMixesThem(t *testing.T) {
 		m, lease = r.owner()
 		r.EqualValues(5, lease.Offset)
 		m.Leave()
+		synctest.Wait() // the catalogue's watcher may be visiting the group
 		r.Empty(r.groups, "an idle group holds no state")
 	})
 }
