@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"sync"
 	"testing"
@@ -231,6 +232,9 @@ func (listenOnly) Dial(context.Context, string) (net.Conn, error) { return nil, 
 func refuseAll(context.Context, string, string) error { return errors.New("no") }
 
 func TestConcurrentSendersShareEachRoundOfSyncs(t *testing.T) {
+	// A round waits for its senders by yielding, as the bubble's clock stands still.
+	// Only on one thread is a yield sure to let them run.
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
 	synctest.Test(t, func(t *testing.T) {
 		const senders, each = 32, 20
 		c := newTrio(t).start(1, 2, 3)
