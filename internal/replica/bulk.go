@@ -88,7 +88,7 @@ func (c *Committer) bulkRun(p *Partition) *bulkRun {
 func (c *Committer) bypass(a *Append, nowMillis int64) bool {
 	p, log := a.Partition, a.Partition.log()
 	if len(a.data) < bulkBytes || c.journal == nil || a.gaps || p.state.direct || p.noteDue || c.bulkRun(p) != nil ||
-		log.Active().TailBytes() > maxBulkTailBytes || log.WriteSynced(a.data, nowMillis) != nil {
+		log.Active().TailBytes() > maxBulkTailBytes || p.gate().Pass(func() error { return log.WriteSynced(a.data, nowMillis) }) != nil {
 		return false
 	}
 	c.countBulk(int64(len(a.data)))
@@ -143,7 +143,7 @@ func (r *bulkRun) sync() {
 	defer p.mu.Unlock()
 	log := p.log()
 	r.synced = !p.state.direct && r.entries[0].Base == log.Active().Base() && log.Active().TailBytes()-r.sizeBytes() <= maxBulkTailBytes &&
-		!slices.ContainsFunc(r.entries, func(e journal.Entry) bool { return e.Gaps || len(e.Note) > 0 }) && log.SyncActive() == nil
+		!slices.ContainsFunc(r.entries, func(e journal.Entry) bool { return e.Gaps || len(e.Note) > 0 }) && p.gate().Pass(log.SyncActive) == nil
 }
 
 // synced returns the entry which says that the files are synced to the end of e.

@@ -67,7 +67,7 @@ func (c *Committer) clear(a *Append, aheadBytes, nowMillis int64, stuck, noRoom 
 		if !p.prepare(a, nowMillis) {
 			return false
 		}
-		err = c.makeRoom(a, aheadBytes, privileged)
+		err = p.gate().Pass(func() error { return c.makeRoom(a, aheadBytes, privileged) })
 	}
 	if err != nil {
 		a.provisional = false

@@ -3,6 +3,7 @@ package replica
 import (
 	"time"
 
+	"github.com/furrow/furrow/internal/brim"
 	"github.com/furrow/furrow/internal/seglog"
 )
 
@@ -81,7 +82,18 @@ func (p *Partition) SaveNow() error {
 	if err != nil {
 		return err
 	}
-	return p.Save(s, seglog.ToManifest)
+	return p.Save(s.In(p.frugally()), seglog.ToManifest)
+}
+
+// frugally is how to save without taking the reserve's room for users' messages.
+func (p *Partition) frugally() seglog.Manner { return seglog.Manner{Frugal: !p.Config().Privileged} }
+
+// gate stands before the partition's writes of messages, unless it may use the reserve.
+func (p *Partition) gate() *brim.Gate {
+	if p.Config().Privileged {
+		return nil
+	}
+	return p.log().Dir().Gate
 }
 
 // quietSnapshot waits for a moment when nothing is staged, makes a change, and

@@ -23,25 +23,33 @@ func (p *Partition) writeDirect(a *Append, at seglog.Place, nowMillis int64) err
 	suits := pool.Suits(len(a.data)) && p.Config().SyncInterval == 0 && !p.managed && !a.Copy
 	place := spool.Place{Topic: p.key, Partition: p.Index(), Epoch: a.Epoch, Base: at.Base, Position: at.Position}
 	s := &p.spooling
-	if !suits || s.segment != active || !s.spool.Continues(place, len(a.data)) {
+	hold := func() bool {
+		if s.spool.Append(a.data) != nil {
+			return false
+		}
+		s.segment = active
+		active.Hold(a.data, pool.SpoolBytes(), nowMillis)
+		return true
+	}
+	continues := suits && s.segment == active && s.spool.Continues(place, len(a.data))
+	if continues && hold() {
+		return nil // a spool's room is taken when it is made
+	}
+	return p.gate().Pass(func() error {
 		if err := p.spill(); err != nil {
 			return err
 		}
-		if suits && s.spool == nil {
-			s.spool = pool.Take(s.writes)
-			s.writes++
+		if suits && !continues {
+			if s.spool == nil {
+				s.spool = pool.Take(s.writes)
+				s.writes++
+			}
+			if s.spool != nil && active.CanHold() && s.spool.Restart(place) == nil && hold() {
+				return nil
+			}
 		}
-		suits = suits && s.spool != nil && active.CanHold() && s.spool.Restart(place) == nil
-	}
-	if suits && s.spool.Append(a.data) == nil {
-		s.segment = active
-		active.Hold(a.data, pool.SpoolBytes(), nowMillis)
-		return nil
-	}
-	if err := p.spill(); err != nil {
-		return err
-	}
-	return active.Write(a.data, nowMillis)
+		return active.Write(a.data, nowMillis)
+	})
 }
 
 // spill moves what only the spool keeps to its segment's file, with mu held.

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/furrow/furrow/fault"
+	"github.com/furrow/furrow/internal/brim"
 	"github.com/furrow/furrow/internal/filecache"
 )
 
@@ -31,8 +32,8 @@ type Dir struct {
 	Partition int
 	Files     *filecache.Cache
 	Indexes   *IndexCache
-	// Cramped, if set, says that the little room left on the disk is not for indexes.
-	Cramped *atomic.Bool
+	// Gate, if set, keeps indexes and users' messages out of the reserve's room.
+	Gate *brim.Gate
 	// Committing, if set, says that writers are waiting for a sync.
 	Committing *atomic.Bool
 }

@@ -87,6 +87,9 @@ func (s *Segment) loadIndex() (index, error) {
 	if x.coveredBytes == meta.SizeBytes {
 		return x, nil
 	}
+	if s.Retired() {
+		return index{}, fault.ErrClosed
+	}
 	if x.coveredBytes < 0 {
 		x = *s.readIndexFiles(meta)
 	}
@@ -156,7 +159,7 @@ func indexSum(offsets, times []byte) uint32 {
 // meta changed. They are never synced: their checksum shows when they have to
 // be rebuilt. The segment must take no appends meanwhile.
 func (s *Segment) SaveIndex() (changed bool, err error) {
-	if meta := s.Meta(); meta.IndexedBytes == meta.SizeBytes || s.dir.Cramped != nil && s.dir.Cramped.Load() {
+	if meta := s.Meta(); meta.IndexedBytes == meta.SizeBytes || s.dir.Gate.IsShut() {
 		return false, nil
 	}
 	x, err := s.loadIndex()
@@ -165,6 +168,9 @@ func (s *Segment) SaveIndex() (changed bool, err error) {
 	}
 	s.loadMu.Lock()
 	defer s.loadMu.Unlock()
+	if s.Retired() {
+		return false, fault.ErrClosed
+	}
 	if x.coveredBytes == s.Meta().IndexedBytes {
 		return false, nil
 	}
@@ -186,11 +192,13 @@ func (s *Segment) SaveIndex() (changed bool, err error) {
 func (s *Segment) writeIndexFile(suffix string, data []byte) error {
 	file := s.dir.Files.Handle(s.dir.path(s.base, suffix))
 	defer file.Close()
-	err := file.Create()
-	if err == nil && len(data) > 0 {
-		_, err = file.WriteAt(data, 0)
-	}
-	return err
+	return s.dir.Gate.Pass(func() error {
+		err := file.Create()
+		if err == nil && len(data) > 0 {
+			_, err = file.WriteAt(data, 0)
+		}
+		return err
+	})
 }
 
 // ChargeIndex counts the index that appends have built against the cache.

@@ -155,10 +155,13 @@ func (s *Segment) Linked() bool { return s.linked.Load() }
 // SetLinked notes that the folder was synced while the file existed.
 func (s *Segment) SetLinked() { s.linked.Store(true) }
 
-// Retire closes the segment for good. Calls in flight finish first.
+// Retire closes the segment for good. Calls in flight finish first, so none of its
+// files is open afterwards, which Windows needs to remove them.
 func (s *Segment) Retire() {
 	s.retired.Store(true)
 	s.file.Close()
+	s.loadMu.Lock()
+	defer s.loadMu.Unlock()
 	s.dir.Indexes.forget(s)
 }
 

@@ -1,7 +1,6 @@
 package seglog
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/furrow/furrow/fault"
@@ -20,7 +19,7 @@ type Snapshot struct {
 
 // Manner is how a save of a snapshot writes tails. The zero value writes each at once.
 type Manner struct {
-	// Frugal writes no more once the disk is cramped, even if that happens meanwhile.
+	// Frugal writes no more once the folder's gate is shut, even if that happens meanwhile.
 	Frugal bool
 	// PieceBytes, if set, is asked again and again how much to sync at a time. 0 is all.
 	PieceBytes func() int64
@@ -60,21 +59,24 @@ func (l *Log) DeleteBefore(offset int64, snapshot Snapshot) error {
 	return l.save(snapshot, max(offset, l.Start()), ToManifest)
 }
 
-var errCramped = fmt.Errorf("%w: the room that is left on the disk is the reserve's", fault.ErrFull)
-
 func (l *Log) saveSegment(s *segfile.Segment, sizeBytes int64, manner Manner) (err error) {
-	for more := true; more; {
-		if manner.Frugal && s.TailBytes() > 0 && l.dir.Cramped.Load() {
-			return errCramped
+	for more := true; more && err == nil; {
+		var pieceBytes int64
+		if manner.PieceBytes != nil {
+			pieceBytes = manner.PieceBytes()
 		}
-		if manner.PieceBytes == nil {
-			break
+		gate := l.dir.Gate
+		if !manner.Frugal || s.TailBytes() == 0 {
+			gate = nil
 		}
-		if more, err = s.SyncPiece(manner.PieceBytes(), sizeBytes); err != nil {
-			return err
-		}
+		err = gate.Pass(func() (err error) {
+			if more, err = s.SyncPiece(pieceBytes, sizeBytes); more || err != nil {
+				return err
+			}
+			return l.syncSegment(s, sizeBytes)
+		})
 	}
-	return l.syncSegment(s, sizeBytes)
+	return err
 }
 
 func (l *Log) save(snapshot Snapshot, start int64, to Durability) error {

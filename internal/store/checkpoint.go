@@ -186,7 +186,7 @@ func (s *Store) record(c *checkpoint, catalogue *catalogue, final, diskFull bool
 			return err
 		}
 		s.space.checkpointBytes.Store(int64(len(c.raw)))
-		s.reportAndRetry("free the journal", s.journal.Adopt(plan, diskFull || s.space.released.Load()))
+		s.reportAndRetry("free the journal", s.journal.Adopt(plan, diskFull || s.space.gate.IsShut()))
 		return nil
 	})
 }

@@ -45,7 +45,7 @@ func (s *Store) Health() error {
 	if err := s.committer.Failure(); err != nil {
 		errs = append(errs, err)
 	}
-	if s.space.released.Load() {
+	if s.space.gate.IsShut() {
 		errs = append(errs, errNoReserve)
 	}
 	s.mu.Lock()

@@ -16,7 +16,7 @@ func (h host) WithReserve(do func() error) error { return h.space.withReserve(do
 // AwaitJournal also fails if the checkpoint that it waited for used the reserve,
 // whose space the waiting appends must not take.
 func (h host) AwaitJournal() error {
-	if err := h.awaitJournal(); err != nil || !h.space.released.Load() {
+	if err := h.awaitJournal(); err != nil || !h.space.gate.IsShut() {
 		return err
 	}
 	return h.space.restoreReserve()
@@ -32,7 +32,7 @@ func (h host) Admit(p *replica.Partition, sizeBytes int) error {
 // MayJoin reports whether an append to p can do without being admitted: nothing
 // is to be recorded, charged or mended first.
 func (s *Store) MayJoin(p *replica.Partition) bool {
-	return s.options.QuotaBytes == 0 && s.begun.Load() && s.writable() == nil && !s.space.released.Load() && p.Failure() == nil
+	return s.options.QuotaBytes == 0 && s.begun.Load() && s.writable() == nil && !s.space.gate.IsShut() && p.Failure() == nil
 }
 
 func (h host) Settled(p *replica.Partition, sizeBytes int) {

@@ -44,7 +44,7 @@ func (s *Store) Maintain() error {
 	}
 	err = cmp.Or(err, s.catalogue.Load().tidy(), s.clearRemains())
 	s.recount()
-	if cramped := s.space.released.Load() && s.space.restoreReserve() != nil; cramped || err != nil {
+	if cramped := s.space.gate.IsShut() && s.space.restoreReserve() != nil; cramped || err != nil {
 		s.maintainer.SetIn(maintenanceRetry)
 	}
 	s.report("retention", err)

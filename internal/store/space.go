@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/furrow/furrow/fault"
+	"github.com/furrow/furrow/internal/brim"
 	"github.com/furrow/furrow/internal/replica"
 	"github.com/furrow/furrow/internal/vfs"
 )
@@ -29,8 +30,8 @@ type space struct {
 	store           *Store
 	checkpointBytes atomic.Int64
 
-	mu           sync.Mutex // guards the file
-	released     atomic.Bool
+	mu           sync.Mutex   // guards the file
+	gate         brim.Gate    // shut while the reserve is given up
 	using        atomic.Int64 // calls that are running on the reserve's space
 	reserveBytes int64        // the file's size; -1 until it has been looked at
 
@@ -72,7 +73,7 @@ func (sp *space) withReserve(do func() error) error {
 // markReleased has maintenance look for room from now on, so that the store gets
 // well again even if nothing is appended.
 func (sp *space) markReleased() {
-	if s := sp.store; !sp.released.Swap(true) {
+	if s := sp.store; sp.gate.Shut() {
 		s.logger.Warn("the disk is full: using the reserve, and refusing appends", "dir", s.dir)
 		s.maintainer.SetIn(maintenanceRetry)
 	}
@@ -93,7 +94,7 @@ func (sp *space) restoreReserve() error {
 	err := sp.extend(path, wanted)
 	if !errors.Is(err, fault.ErrFull) {
 		// Any other failure will show where it matters, and stops nothing here.
-		if sp.released.Swap(false) {
+		if sp.gate.Open() {
 			s.logger.Info("the disk has room again", "dir", s.dir)
 		}
 		return nil
@@ -125,7 +126,7 @@ func (sp *space) extend(path string, wanted int64) error {
 
 func (sp *space) admit(p *replica.Partition, sizeBytes int64) error {
 	s := sp.store
-	if sp.released.Load() {
+	if sp.gate.IsShut() {
 		if !p.Config().Privileged {
 			if err := sp.restoreReserve(); err != nil {
 				return err

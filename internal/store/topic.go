@@ -109,7 +109,7 @@ func (s *Store) partitionConfig(name string, c *topic.Config) *replica.Config {
 func (s *Store) setup(t *Topic, index int, config *replica.Config) replica.Setup {
 	dir := &segfile.Dir{
 		Path: partitionPath(s.dir, t.name, index), Topic: t.name, Partition: index,
-		Files: s.files, Indexes: &s.indexes, Cramped: &s.space.released, Committing: s.committer.Running(),
+		Files: s.files, Indexes: &s.indexes, Gate: &s.space.gate, Committing: s.committer.Running(),
 	}
 	return replica.Setup{Committer: s.committer, Dir: dir, Key: t.key, Config: config, Managed: s.Managed()}
 }
