@@ -87,3 +87,13 @@ func TestTheJournalTakesBulkThatItsSegmentRefuses(t *testing.T) {
 		}
 	}
 }
+
+func TestBulkOutlivesItsBuffersWhenASegmentRollsMidway(t *testing.T) {
+	withTopic(t, topic.Config{SegmentBytes: bulkBytes + bulkBytes/4}, func(t *testing.T, r *rig) {
+		r.cutEveryCall()
+		r.sendBulkInParts()
+		require.Equal(t, int64(3), r.partition("t", 0).End())
+		r.settle()
+		r.everyPowerCut()
+	})
+}

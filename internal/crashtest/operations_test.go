@@ -221,6 +221,7 @@ func (r *rig) deliver(by route, sends ...*send) []*replica.Append {
 	}
 	for i, s := range sends {
 		r.record(after.of(s), s, appends[i], by)
+		clear(appends[i].Data) // a caller reuses its buffer
 	}
 	r.publish(after)
 	return appends

@@ -66,6 +66,14 @@ func (h *Handle) Sync() error {
 	return h.file.Sync()
 }
 
+// StartSync is that of vfs.File.
+func (h *Handle) StartSync(position, sizeBytes int64) {
+	if h.pin() == nil {
+		defer h.unpin()
+		h.file.StartSync(position, sizeBytes)
+	}
+}
+
 // Truncate sets the file's size.
 func (h *Handle) Truncate(size int64) error {
 	if err := h.pin(); err != nil {

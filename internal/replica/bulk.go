@@ -6,6 +6,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/furrow/furrow/internal/journal"
+	"github.com/furrow/furrow/internal/segfile"
 )
 
 const (
@@ -35,6 +36,7 @@ type bulk struct {
 type bulkRun struct {
 	partition *Partition
 	entries   []journal.Entry
+	borrowers []*segfile.Segment // have the entries' data on loan
 	synced    bool
 }
 
@@ -95,6 +97,20 @@ func (c *Committer) bypass(a *Append, nowMillis int64) bool {
 	return true
 }
 
+// lend stages an append without a copy, if it is to be synced in its segment.
+func (c *Committer) lend(a *Append, nowMillis int64) bool {
+	run := c.bulkRun(a.Partition)
+	if run == nil || a.gaps {
+		return false
+	}
+	active := a.Partition.log().Active()
+	if !slices.Contains(run.borrowers, active) {
+		run.borrowers = append(run.borrowers, active)
+	}
+	active.Lend(a.data, nowMillis)
+	return true
+}
+
 // withhold reports whether an entry is left to settleBulk.
 func (c *Committer) withhold(p *Partition, e *journal.Entry) bool {
 	run := c.bulkRun(p)
@@ -121,6 +137,9 @@ func (c *Committer) settleBulk() {
 	c.bulk.runs[0].sync()
 	_ = syncing.Wait() // the journal takes what failed
 	for _, run := range c.bulk.runs {
+		for _, s := range run.borrowers {
+			s.Keep()
+		}
 		entries := run.entries
 		if run.synced {
 			c.countBulk(run.sizeBytes())

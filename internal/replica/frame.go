@@ -114,7 +114,7 @@ func (c *Committer) stage(a *Append, nowMillis int64, mayBypass bool) {
 	}
 	if mayBypass && c.bypass(a, nowMillis) {
 		entry = synced(entry)
-	} else {
+	} else if !c.lend(a, nowMillis) {
 		log.Active().Stage(a.data, a.gaps, nowMillis)
 	}
 	if c.journal != nil {

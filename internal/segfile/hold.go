@@ -59,7 +59,7 @@ func (s *Segment) spill() error {
 		return err
 	}
 	// What a failed write leaves is a part of the right bytes, and can stay.
-	if err := s.writeTail(fileBytes, end); err != nil {
+	if err := s.writeTail(fileBytes, end, false); err != nil {
 		return s.wrap("write", err)
 	}
 	s.mu.Lock()

@@ -176,7 +176,7 @@ func (s *Segment) ReadAt(buffer []byte, position int64) (int, error) {
 		s.mu.Lock()
 		sizeBytes := s.meta.SizeBytes
 		fileBytes := sizeBytes - s.tail.sizeBytes
-		held := s.tail.from(at)
+		held := s.tail.from(at, false)
 		s.mu.Unlock()
 		if at >= sizeBytes {
 			return done, io.EOF

@@ -1,6 +1,9 @@
 package segfile
 
-import "sort"
+import (
+	"bytes"
+	"sort"
+)
 
 // maxChunkBytes stops the doubling of a tail's chunks.
 const maxChunkBytes = 1 << 20
@@ -10,11 +13,19 @@ const maxChunkBytes = 1 << 20
 type tail struct {
 	chunks    []chunk
 	sizeBytes int64
+	lentBytes int64 // since the last keep
 }
 
 type chunk struct {
 	position int64 // in the segment
 	data     []byte
+	lent     bool // data is an append's own buffer, good only until keep
+}
+
+func (c *chunk) own() {
+	if c.lent {
+		c.data, c.lent = bytes.Clone(c.data), false
+	}
 }
 
 // add copies data. A chunk that it makes has at least roomBytes.
@@ -27,17 +38,36 @@ func (t *tail) add(position int64, data []byte, roomBytes int) {
 		position, data = position+int64(n), data[n:]
 	}
 	if len(data) > 0 {
-		room := max(len(data), roomBytes, int(min(t.sizeBytes, maxChunkBytes)))
-		t.chunks = append(t.chunks, chunk{position, append(make([]byte, 0, room), data...)})
+		room := max(len(data), roomBytes, int(min(t.sizeBytes-t.lentBytes, maxChunkBytes)))
+		t.chunks = append(t.chunks, chunk{position: position, data: append(make([]byte, 0, room), data...)})
 	}
 }
 
+// lend adds data without a copy.
+func (t *tail) lend(position int64, data []byte) {
+	t.sizeBytes += int64(len(data))
+	t.lentBytes += int64(len(data))
+	t.chunks = append(t.chunks, chunk{position: position, data: data[:len(data):len(data)], lent: true})
+}
+
+// keep copies what is still lent.
+func (t *tail) keep() {
+	for i := range t.chunks {
+		t.chunks[i].own()
+	}
+	t.lentBytes = 0
+}
+
 // from returns the bytes that run from position to the end of its chunk, or
-// nil if the tail does not hold position.
-func (t *tail) from(position int64) []byte {
+// nil if the tail does not hold position. Lent bytes are copied first, unless
+// it is the lender that asks: anyone else might use them for too long.
+func (t *tail) from(position int64, lender bool) []byte {
 	i := sort.Search(len(t.chunks), func(i int) bool { return t.chunks[i].position > position }) - 1
 	if i < 0 || position-t.chunks[i].position >= int64(len(t.chunks[i].data)) {
 		return nil
+	}
+	if !lender {
+		t.chunks[i].own()
 	}
 	return t.chunks[i].data[position-t.chunks[i].position:]
 }

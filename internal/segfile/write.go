@@ -104,7 +104,7 @@ func (s *Segment) prepare(sizeBytes int64) error {
 	behind := s.tail.sizeBytes > 0 || s.excess.present
 	s.mu.Unlock()
 	if behind {
-		if err := s.sync(sizeBytes); err != nil {
+		if err := s.sync(sizeBytes, false); err != nil {
 			return err
 		}
 	}
@@ -138,19 +138,10 @@ func (s *Segment) markExcess() {
 func (s *Segment) Sync(sizeBytes int64) error {
 	s.ioMu.Lock()
 	defer s.ioMu.Unlock()
-	return s.sync(sizeBytes)
+	return s.sync(sizeBytes, false)
 }
 
-// TrySync is Sync for all of the segment, or ErrBusy.
-func (s *Segment) TrySync() error {
-	if !s.ioMu.TryLock() {
-		return ErrBusy
-	}
-	defer s.ioMu.Unlock()
-	return s.sync(s.Meta().SizeBytes)
-}
-
-func (s *Segment) sync(sizeBytes int64) error {
+func (s *Segment) sync(sizeBytes int64, lender bool) error {
 	if err := s.spill(); err != nil {
 		return err
 	}
@@ -174,7 +165,7 @@ func (s *Segment) sync(sizeBytes int64) error {
 			return s.wrap("after a failed sync, rewrite", err)
 		}
 	}
-	if err := s.writeTail(fileBytes, sizeBytes); err != nil {
+	if err := s.writeTail(fileBytes, sizeBytes, lender); err != nil {
 		// Cutting the part written gives its space back; if that fails too,
 		// the next sync does it.
 		if s.file.Truncate(fileBytes) != nil {
@@ -197,14 +188,17 @@ func (s *Segment) sync(sizeBytes int64) error {
 	return nil
 }
 
-func (s *Segment) writeTail(position, end int64) error {
+func (s *Segment) writeTail(position, end int64, lender bool) error {
 	for position < end {
 		s.mu.Lock()
-		data := s.tail.from(position)
+		data := s.tail.from(position, lender)
 		s.mu.Unlock()
 		data = data[:min(int64(len(data)), end-position)]
 		if _, err := s.file.WriteAt(data, position); err != nil {
 			return err
+		}
+		if lender && len(data) >= minLentBytes && position+int64(len(data)) < end {
+			s.file.StartSync(position, int64(len(data))) // the disk works while the rest is copied
 		}
 		position += int64(len(data))
 	}

@@ -183,6 +183,9 @@ func (f *file) Truncate(size int64) error {
 	}, nil)
 }
 
+// StartSync has nothing to add: a power cut may keep any unsynced bytes as it is.
+func (*file) StartSync(int64, int64) {}
+
 func (f *file) Sync() error {
 	var wait time.Duration
 	err := f.fs.do(Call{Op: OpSync, Path: f.path}, func() error {

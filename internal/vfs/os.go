@@ -115,6 +115,8 @@ func (f osFile) Size() (int64, error) {
 	return info.Size(), nil
 }
 
+func (f osFile) StartSync(position, sizeBytes int64) { startSync(f.file, position, sizeBytes) }
+
 func (f osFile) Truncate(size int64) error { return markFull(f.file.Truncate(size)) }
 
 func (f osFile) Sync() error { return markFull(syncData(f.file)) }

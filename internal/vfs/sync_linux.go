@@ -5,6 +5,8 @@ import (
 	"io/fs"
 	"os"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 // syncData is fdatasync. It skips the file's times, so overwriting blocks that
@@ -26,4 +28,13 @@ func syncData(file *os.File) error {
 		return &fs.PathError{Op: "sync", Path: file.Name(), Err: failure}
 	}
 	return nil
+}
+
+// startSync must not ask to wait: that would take a write error from the next sync.
+func startSync(file *os.File, position, sizeBytes int64) {
+	if raw, err := file.SyscallConn(); err == nil {
+		_ = raw.Control(func(descriptor uintptr) {
+			_ = unix.SyncFileRange(int(descriptor), position, sizeBytes, unix.SYNC_FILE_RANGE_WRITE)
+		})
+	}
 }

@@ -53,6 +53,9 @@ type File interface {
 	// Sync makes the file's bytes and size durable. After it fails, the bytes
 	// that it covered may be lost even if a later Sync succeeds.
 	Sync() error
+	// StartSync lets the disk begin on a range, as the system might anyway. It
+	// promises nothing, and leaves it to Sync to report a failure.
+	StartSync(position, sizeBytes int64)
 }
 
 // Entry is one name in a directory.
