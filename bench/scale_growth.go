@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/furrow/furrow/internal/brokers"
@@ -67,10 +68,15 @@ func crash(dir string) (acknowledged int64, err error) {
 	return acknowledged, errors.Join(err, writer.kill())
 }
 
-// stature is how a store behaves at one size. Each figure is a median.
-type stature struct {
-	heapBytes, appendRate   float64
-	cleanOpen, crashingOpen time.Duration
+// A grown is a store of one size, and what has been measured of it.
+type grown struct {
+	dir       string
+	sizeBytes int64
+	messages  int64
+
+	heapBytes      float64
+	rates          []float64
+	clean, crashed []time.Duration
 }
 
 func (o *options) timeOpening(dir string, wantMessages int64) (time.Duration, error) {
@@ -102,76 +108,94 @@ func finishSegment(l *load) error {
 	return err
 }
 
-func (o *options) statureAt(dir string, sizeBytes int64) (result stature, err error) {
-	var rates []float64
-	var messages int64
-	if err := withResumedLoad(dir, func(l *load) error {
-		if err := l.fill(sizeBytes - l.messages()*l.data.meanBytes); err != nil {
+func (g *grown) withLoad(use func(l *load) error) error {
+	return withResumedLoad(g.dir, func(l *load) error {
+		err := use(l)
+		g.messages = l.messages()
+		return err
+	})
+}
+
+func (g *grown) fill(*options) error {
+	return g.withLoad(func(l *load) error { return l.fill(g.sizeBytes) })
+}
+
+func (g *grown) timeAppends(o *options) error {
+	return g.withLoad(func(l *load) error {
+		if err := l.fill(mib); err != nil { // the first append after Open has more to do
 			return err
 		}
-		for range o.runs {
-			s, err := o.profiler.measure(func() (work, error) { return l.run(o.length, l.callsFor(sizeBytes/16)) })
-			if err != nil {
-				return err
-			}
-			rates = append(rates, s.rate())
-		}
+		s, err := o.profiler.measure(func() (work, error) { return l.run(o.length, l.callsFor(int64(o.stored*gib)/16)) })
+		g.rates = append(g.rates, s.rate())
+		return err
+	})
+}
+
+func (g *grown) weighHeap(*options) error {
+	err := g.withLoad(func(l *load) error {
 		if err := finishSegment(l); err != nil {
 			return err
 		}
 		// Reading everything first makes the heap show whatever a reader leaves behind. The checkpoint empties the
 		// journal, whose messages in memory come and go whatever the store's size.
 		err := errors.Join(l.check(l.store), brokers.Store(l.store.(*furrowStore).broker).Checkpoint())
-		result.heapBytes, messages = liveHeapBytes(), l.messages()
+		g.heapBytes = liveHeapBytes()
 		return err
-	}); err != nil {
-		return result, err
-	}
-	result.heapBytes -= liveHeapBytes() // what is left is not the store's
-
-	var clean, crashed []time.Duration
-	for range 5 * o.runs {
-		elapsed, err := o.timeOpening(dir, messages)
-		if err != nil {
-			return result, err
-		}
-		clean = append(clean, elapsed)
-	}
-	for range o.runs {
-		if messages, err = crash(dir); err != nil {
-			return result, err
-		}
-		elapsed, err := o.timeOpening(dir, messages)
-		if err != nil {
-			return result, err
-		}
-		crashed = append(crashed, elapsed)
-	}
-	result.appendRate, result.cleanOpen, result.crashingOpen = quantile(rates, 0.5), quantile(clean, 0.5), quantile(crashed, 0.5)
-	return result, nil
+	})
+	g.heapBytes -= liveHeapBytes() // what is left is not the store's
+	return err
 }
 
+func (g *grown) timeCleanOpening(o *options) error {
+	elapsed, err := o.timeOpening(g.dir, g.messages)
+	g.clean = append(g.clean, elapsed)
+	return err
+}
+
+func (g *grown) timeRecovery(o *options) (err error) {
+	if g.messages, err = crash(g.dir); err != nil {
+		return err
+	}
+	elapsed, err := o.timeOpening(g.dir, g.messages)
+	g.crashed = append(g.crashed, elapsed)
+	return err
+}
+
+// growth has two stores take turns, since a machine's speed drifts by more than the difference looked for.
 func growth(o *options, dir string) ([]finding, error) {
 	sizeBytes := o.stored * gib
-	small, err := o.statureAt(dir, int64(sizeBytes))
-	if err != nil {
-		return nil, err
-	}
-	large, err := o.statureAt(dir, int64(10*sizeBytes))
-	if err != nil {
-		return nil, err
+	small := &grown{dir: filepath.Join(dir, "small"), sizeBytes: int64(sizeBytes)}
+	large := &grown{dir: filepath.Join(dir, "large"), sizeBytes: int64(10 * sizeBytes)}
+	for _, step := range []struct {
+		times int
+		take  func(*grown, *options) error
+	}{
+		{1, (*grown).fill},
+		{1, (*grown).weighHeap},
+		{20 * o.runs, (*grown).timeCleanOpening},
+		{3 * o.runs, (*grown).timeRecovery},
+		{o.runs, (*grown).timeAppends},
+	} {
+		for turn := range step.times {
+			stores := [...]*grown{small, large}
+			if err := errors.Join(step.take(stores[turn%2], o), step.take(stores[1-turn%2], o)); err != nil {
+				return nil, err
+			}
+		}
 	}
 	compare := func(what, before, after string, worseBy float64) finding {
 		what = fmt.Sprintf("%s, at %s and at %s", what, shortSize(sizeBytes), shortSize(10*sizeBytes))
 		return finding{what, before + ", " + after, "at most 20% worse", worseBy <= 1.2}
 	}
-	durations := func(what string, before, after time.Duration) finding {
+	durations := func(what string, befores, afters []time.Duration) finding {
+		before, after := quantile(befores, 0.5), quantile(afters, 0.5)
 		return compare(what, shortDuration(before), shortDuration(after), after.Seconds()/before.Seconds())
 	}
+	smallRate, largeRate := quantile(small.rates, 0.5), quantile(large.rates, 0.5)
 	return []finding{
 		compare("heap", shortSize(small.heapBytes), shortSize(large.heapBytes), large.heapBytes/small.heapBytes),
-		durations("reopening after Close", small.cleanOpen, large.cleanOpen),
-		durations("reopening after kill -9", small.crashingOpen, large.crashingOpen),
-		compare("durable appends", shortCount(small.appendRate)+"/s", shortCount(large.appendRate)+"/s", small.appendRate/large.appendRate),
+		durations("reopening after Close", small.clean, large.clean),
+		durations("reopening after kill -9", small.crashed, large.crashed),
+		compare("durable appends", shortCount(smallRate)+"/s", shortCount(largeRate)+"/s", smallRate/largeRate),
 	}, nil
 }
