@@ -156,3 +156,28 @@ func BenchmarkWake(b *testing.B) {
 		must(b, <-woken)
 	}
 }
+
+// BenchmarkOpen shows what a store's length adds to a clean reopening. One operation is one Open.
+func BenchmarkOpen(b *testing.B) {
+	const segmentBytes = 64 << 10
+	for _, segments := range []int{8, 80, 800} {
+		b.Run(fmt.Sprint(segments, " segments"), func(b *testing.B) {
+			dir := b.TempDir()
+			broker := openDir(b, dir, furrow.Options{})
+			p := ordersProducer(b, broker, topic.Config{SegmentBytes: segmentBytes}, furrow.ProducerOptions{})
+			for range segments {
+				_, err := p.Send(context.Background(), furrow.Message{Value: make([]byte, segmentBytes/2)})
+				must(b, err)
+			}
+			must(b, broker.Close())
+			b.ReportAllocs()
+			for b.Loop() {
+				reopened, err := furrow.Open(dir, furrow.Options{})
+				must(b, err)
+				b.StopTimer()
+				must(b, reopened.Close())
+				b.StartTimer()
+			}
+		})
+	}
+}

@@ -23,7 +23,10 @@ const (
 	AsideSuffix = ".aside"
 )
 
-const baseDigits = 20
+const (
+	basePadding = "00000000000000000000"
+	baseDigits  = len(basePadding)
+)
 
 // Dir is the folder of one log, and what its segments share.
 type Dir struct {
@@ -57,7 +60,13 @@ func (d *Dir) Paths(base int64) []string {
 }
 
 func (d *Dir) path(base int64, suffix string) string {
-	return filepath.Join(d.Path, fmt.Sprintf("%0*d%s", baseDigits, base, suffix))
+	return filepath.Join(d.Path, fileName("", base, suffix))
+}
+
+func fileName(prefix string, base int64, suffix string) string {
+	var buffer [baseDigits]byte
+	digits := strconv.AppendInt(buffer[:0], base, 10)
+	return prefix + basePadding[len(digits):] + string(digits) + suffix
 }
 
 // ParseName splits a file name into its base offset and the rest.

@@ -14,6 +14,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 
@@ -95,7 +96,19 @@ func New(dir *Dir, base int64) *Segment {
 
 // Open returns the synced segment that meta describes, without any I/O unless
 // meta names a swap file.
-func Open(dir *Dir, meta Meta) *Segment {
+func Open(dir *Dir, meta Meta) *Segment { return open(dir, meta, dir.SegmentPath(meta.Base)) }
+
+// OpenAll is Open for a whole log. It joins one path only: that is most of the work.
+func OpenAll(dir *Dir, metas []Meta) []*Segment {
+	folder, _ := filepath.Split(dir.SegmentPath(0))
+	segments := make([]*Segment, len(metas))
+	for i, meta := range metas {
+		segments[i] = open(dir, meta, fileName(folder, meta.Base, SegmentSuffix))
+	}
+	return segments
+}
+
+func open(dir *Dir, meta Meta, path string) *Segment {
 	s := &Segment{
 		dir: dir, base: meta.Base, meta: meta,
 		exists: meta.SizeBytes > 0, syncedBytes: meta.SizeBytes,
@@ -109,7 +122,7 @@ func Open(dir *Dir, meta Meta) *Segment {
 		}
 		s.file.Close()
 	}
-	s.file = dir.Files.Handle(dir.SegmentPath(meta.Base))
+	s.file = dir.Files.Handle(path)
 	return s
 }
 

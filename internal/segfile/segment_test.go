@@ -1,6 +1,9 @@
 package segfile
 
 import (
+	"fmt"
+	"math"
+	"path/filepath"
 	"runtime"
 	"strings"
 	"sync"
@@ -49,4 +52,17 @@ func TestRetiredSegmentHasNoIndexFileOpen(t *testing.T) {
 	_, err = s.Locate(25)
 	require.ErrorIs(t, err, fault.ErrClosed)
 	require.Equal(t, calls, disk.Stats().Calls)
+}
+
+func TestSegmentsAreNamedAlikeHoweverTheFolderIsSpelled(t *testing.T) {
+	files := filecache.New(simfs.New(simfs.Options{}), 8, false)
+	metas := []Meta{EmptyMeta(0), EmptyMeta(42), EmptyMeta(math.MaxInt64)}
+	for _, folder := range []string{"", ".", "/", "log", "./a//b/../log/"} {
+		dir := &Dir{Path: folder, Files: files}
+		for i, s := range OpenAll(dir, metas) {
+			want := filepath.Join(folder, fmt.Sprintf("%020d.kafka", metas[i].Base))
+			assert.Equal(t, want, s.Path())
+			assert.Equal(t, want, dir.SegmentPath(s.Base()))
+		}
+	}
 }

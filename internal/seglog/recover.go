@@ -37,10 +37,7 @@ func New(dir *segfile.Dir) *Log {
 func build(dir *segfile.Dir, m *manifest) *Log {
 	l := &Log{dir: dir, version: m.version, cleaning: m.cleaning}
 	l.floor.Store(m.cleaning.floor)
-	list := make([]*segfile.Segment, len(m.segments))
-	for i, meta := range m.segments {
-		list[i] = segfile.Open(dir, meta)
-	}
+	list := segfile.OpenAll(dir, m.segments)
 	l.segments.Store(&list)
 	l.start.Store(m.start)
 	l.active = list[len(list)-1]
