@@ -14,7 +14,9 @@ var errShut = fmt.Errorf("%w: the room that is left on the disk is the reserve's
 
 // Gate stands before each write that takes disk space for users' messages. A flag
 // would not do: a write that had looked at it could still be on its way when the
-// reserve goes. The zero Gate is open, and a nil one lets everything pass.
+// reserve goes. Only a compaction's copy goes around it, as that ends by freeing
+// more than it took, or is removed. The zero Gate is open, and a nil one lets
+// everything pass.
 type Gate struct {
 	inside sync.RWMutex
 	shut   atomic.Bool

@@ -55,5 +55,6 @@ func (*host) AwaitJournal() error                                   { return nil
 func (*host) Reload(*replica.Partition) bool                        { return false }
 func (*host) Borrow(*replica.Partition, int64) (release func())     { return func() {} }
 func (*host) Settled(*replica.Partition, int)                       {}
+func (*host) RegainReserve()                                        {}
 func (*host) Freed()                                                {}
 func (*host) Watched()                                              {}

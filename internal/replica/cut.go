@@ -25,7 +25,7 @@ func (p *Partition) Truncate(offset int64) error {
 			next.producers, _ = p.state.producers.before(offset)
 			return p.restart(offset, next)
 		}
-		if err := log.Save(p.snapshot().log, seglog.ForMark); err != nil {
+		if err := log.Save(p.snapshot().In(p.frugally()).log, seglog.ForMark); err != nil {
 			return p.afterCut(false, next, err)
 		}
 		var err error
@@ -146,7 +146,7 @@ func (p *Partition) SkipTo(offset int64) error {
 			return p.name(fmt.Errorf("%w: cannot skip back to %d from %d", fault.ErrConflict, offset, log.End()))
 		}
 		log.RollAt(offset)
-		if err := log.Save(p.snapshot().log, seglog.ToManifest); err != nil {
+		if err := log.Save(p.snapshot().In(p.frugally()).log, seglog.ToManifest); err != nil {
 			p.fail(err) // the next save finishes the skip
 			return p.name(err)
 		}

@@ -59,6 +59,8 @@ type Host interface {
 	AwaitJournal() error
 	// WithReserve runs do, and again with the reserve if the disk is full.
 	WithReserve(do func() error) error
+	// RegainReserve takes the reserve back, if there is room for it by now.
+	RegainReserve()
 	// Watched says that something waits for a partition to change.
 	Watched()
 	// Reload reports whether p's files have changed under a read-only

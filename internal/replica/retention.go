@@ -31,6 +31,7 @@ func (p *Partition) DeleteBefore(offset int64) error {
 	}
 	defer p.watch.notify()
 	defer p.committer.host.Freed()
+	s = s.In(p.frugally())
 	withSnapshot := func() error { return log.DeleteBefore(offset, s.log) }
 	if err = p.saveWith(s, withSnapshot); err == nil || p.Err() != nil {
 		return err
@@ -44,6 +45,7 @@ func (p *Partition) DeleteBefore(offset int64) error {
 		return log.DeleteBefore(offset, seglog.Snapshot{})
 	})
 	if err == nil {
+		s = s.In(p.frugally())          // the delete may have made room
 		_ = p.saveWith(s, withSnapshot) // a failure shows in Failure; the delete is done
 	}
 	return p.name(err)

@@ -86,7 +86,13 @@ func (p *Partition) SaveNow() error {
 }
 
 // frugally is how to save without taking the reserve's room for users' messages.
-func (p *Partition) frugally() seglog.Manner { return seglog.Manner{Frugal: !p.Config().Privileged} }
+// It first makes sure that the disk is still full, if it was.
+func (p *Partition) frugally() seglog.Manner {
+	if p.gate().IsShut() {
+		p.committer.host.RegainReserve()
+	}
+	return seglog.Manner{Frugal: !p.Config().Privileged}
+}
 
 // gate stands before the partition's writes of messages, unless it may use the reserve.
 func (p *Partition) gate() *brim.Gate {

@@ -13,6 +13,8 @@ func (h host) Begin() error                      { return h.begin() }
 func (h host) Checkpoint()                       { h.checkpointer.SetIn(0) }
 func (h host) WithReserve(do func() error) error { return h.space.withReserve(do) }
 
+func (h host) RegainReserve() { _ = h.space.restoreReserve() }
+
 // AwaitJournal also fails if the checkpoint that it waited for used the reserve,
 // whose space the waiting appends must not take.
 func (h host) AwaitJournal() error {

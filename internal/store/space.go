@@ -99,7 +99,7 @@ func (sp *space) restoreReserve() error {
 		}
 		return nil
 	}
-	if sp.reserveBytes >= wanted/2 {
+	if sp.reserveBytes >= wanted/2 && !sp.gate.IsShut() {
 		return nil // what there is will do
 	}
 	sp.markReleased()
