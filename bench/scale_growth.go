@@ -116,10 +116,6 @@ func (g *grown) withLoad(use func(l *load) error) error {
 	})
 }
 
-func (g *grown) fill(*options) error {
-	return g.withLoad(func(l *load) error { return l.fill(g.sizeBytes) })
-}
-
 func (g *grown) timeAppends(o *options) error {
 	return g.withLoad(func(l *load) error {
 		if err := l.fill(mib); err != nil { // the first append after Open has more to do
@@ -131,8 +127,12 @@ func (g *grown) timeAppends(o *options) error {
 	})
 }
 
-func (g *grown) weighHeap(*options) error {
+// fillAndWeigh does both in one opening, so that the heap shows whatever writing leaves behind.
+func (g *grown) fillAndWeigh(*options) error {
 	err := g.withLoad(func(l *load) error {
+		if err := l.fill(g.sizeBytes); err != nil {
+			return err
+		}
 		if err := finishSegment(l); err != nil {
 			return err
 		}
@@ -170,8 +170,7 @@ func growth(o *options, dir string) ([]finding, error) {
 		times int
 		take  func(*grown, *options) error
 	}{
-		{1, (*grown).fill},
-		{1, (*grown).weighHeap},
+		{1, (*grown).fillAndWeigh},
 		{20 * o.runs, (*grown).timeCleanOpening},
 		{3 * o.runs, (*grown).timeRecovery},
 		{o.runs, (*grown).timeAppends},
