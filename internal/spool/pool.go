@@ -36,9 +36,10 @@ type Pool struct {
 	suspended atomic.Bool
 	spare     atomic.Bool // Take may have a spool to give
 
-	mu   sync.Mutex
-	all  []*Spool
-	free []*Spool
+	mu     sync.Mutex
+	closed bool
+	all    []*Spool
+	free   []*Spool
 	// inherited are the files of an earlier run, and litter those that hold
 	// nothing of use.
 	inherited, litter []string
@@ -81,7 +82,7 @@ func (p *Pool) Take(writes int) *Spool {
 	if p.suspended.Load() {
 		return nil // under the lock, so that what Lent says after a Suspend stays true
 	}
-	if len(p.free) == 0 && len(p.all) < p.count {
+	if len(p.free) == 0 && len(p.all) < p.count && !p.closed {
 		p.add()
 	}
 	if len(p.free) == 0 {
@@ -160,6 +161,6 @@ func (p *Pool) Close() (err error) {
 	for _, s := range p.all {
 		err = errors.Join(err, s.mapping.Close())
 	}
-	p.all, p.free, p.count = nil, nil, 0
+	p.all, p.free, p.closed = nil, nil, true
 	return err
 }
