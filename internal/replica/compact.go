@@ -32,7 +32,7 @@ func (p *Partition) seal(roll bool) error {
 	if err != nil {
 		return err
 	}
-	return p.Save(s.In(p.frugally()), seglog.ForMark)
+	return p.Save(s, seglog.ForMark)
 }
 
 // Compact keeps only each key's latest message in the sealed segments below the

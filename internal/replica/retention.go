@@ -31,7 +31,6 @@ func (p *Partition) DeleteBefore(offset int64) error {
 	}
 	defer p.watch.notify()
 	defer p.committer.host.Freed()
-	s = s.In(p.frugally())
 	withSnapshot := func() error { return log.DeleteBefore(offset, s.log) }
 	if err = p.saveWith(s, withSnapshot); err == nil || p.Err() != nil {
 		return err

@@ -82,7 +82,7 @@ func (p *Partition) SaveNow() error {
 	if err != nil {
 		return err
 	}
-	return p.Save(s.In(p.frugally()), seglog.ToManifest)
+	return p.Save(s, seglog.ToManifest)
 }
 
 // frugally is how to save without taking the reserve's room for users' messages.
@@ -103,14 +103,18 @@ func (p *Partition) gate() *brim.Gate {
 }
 
 // quietSnapshot waits for a moment when nothing is staged, makes a change, and
-// takes a snapshot. The checkpoint that frees the journal is still to come.
+// takes a snapshot that is saved frugally. The checkpoint that frees the journal
+// is still to come.
 func (p *Partition) quietSnapshot(change func()) (s Snapshot, err error) {
 	err = p.exclusive(func() error {
 		change()
 		s = p.snapshot()
 		return p.Err()
 	})
-	return s, err
+	if err != nil {
+		return Snapshot{}, err
+	}
+	return s.In(p.frugally()), nil
 }
 
 func (p *Partition) exclusive(do func() error) error {
